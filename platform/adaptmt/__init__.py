@@ -1,0 +1,1 @@
+"""Teach a Hugging Face translation model new domains."""

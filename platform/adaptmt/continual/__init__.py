@@ -1,0 +1,1 @@
+"""Loss terms and the one loop that trains with them."""

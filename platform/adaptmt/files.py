@@ -1,0 +1,67 @@
+"""Writing files so that a reader sees all of one or none of it."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from adaptmt.errors import AdaptmtError
+
+DRAFT_SUFFIX = ".draft"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a draft path for a file or folder, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{DRAFT_SUFFIX}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_lines(path, [json.dumps(value, ensure_ascii=False, indent=1)])
+
+
+def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
+    write_lines(path, (json.dumps(row, ensure_ascii=False) for row in rows))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise AdaptmtError(f"{path} is damaged: {error}") from None
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def read_manifest(path: Path, supported_format: int) -> dict[str, Any]:
+    """Read a JSON file that carries a format version, refusing one that we do not know."""
+    manifest: dict[str, Any] = read_json(path)
+    if manifest.get("format") != supported_format:
+        raise AdaptmtError(
+            f"{path} has format {manifest.get('format')}, and this adaptmt reads format "
+            f"{supported_format}. Upgrade adaptmt to open it."
+        )
+    return manifest

@@ -1,0 +1,1 @@
+"""Nearest-neighbour translation: datastores, indexes and mixing."""

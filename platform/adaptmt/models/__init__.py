@@ -1,0 +1,1 @@
+"""One wrapper over the Hugging Face translation families."""

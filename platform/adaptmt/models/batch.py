@@ -1,0 +1,53 @@
+"""Token sequences of unequal length, grouped into batches and packed without padding."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+Tokens = list[int]
+Example = tuple[Tokens, Tokens]  # source and target
+
+
+def token_batches(
+    lengths: Sequence[int], budget: int, order: Iterable[int] | None = None
+) -> list[list[int]]:
+    """Group indexes by length, longest first, so that rows times longest stays within budget.
+
+    `order` breaks ties. A sequence longer than the budget gets a batch to itself.
+    """
+    batches: list[list[int]] = []
+    for index in sorted(order or range(len(lengths)), key=lambda i: -lengths[i]):
+        if batches and (len(batches[-1]) + 1) * lengths[batches[-1][0]] <= budget:
+            batches[-1].append(index)
+        else:
+            batches.append([index])
+    return batches
+
+
+class Packed:
+    """Sequences laid end to end. Only attention pads them, so no other layer pays for padding."""
+
+    def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
+        lengths = torch.tensor([len(sequence) for sequence in sequences])
+        self.rows, self.width = len(sequences), int(lengths.max())
+        present = torch.arange(self.width) < lengths[:, None]
+        self.present = present.to(device)  # [rows, width]
+        self.tokens = torch.tensor(list(chain.from_iterable(sequences)), device=device)
+        self.slots = present.flatten().nonzero().squeeze(1).to(device)
+        self.positions = self.slots % self.width
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """[tokens, heads, size] to [rows, heads, width, size]."""
+        padded = packed.new_zeros(self.rows * self.width, *packed.shape[1:])
+        padded.index_copy_(0, self.slots, packed)
+        return padded.unflatten(0, (self.rows, self.width)).transpose(1, 2)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[rows, heads, width, size] to [tokens, heads, size]."""
+        return padded.transpose(1, 2).flatten(0, 1).index_select(0, self.slots)
+
+    def padding_bias(self) -> Tensor:
+        """[rows, 1, 1, width], added to attention scores to hide the padding."""
+        return torch.where(self.present, 0.0, -torch.inf)[:, None, None]

@@ -1,0 +1,112 @@
+"""Where each family keeps its layers, and how it is told the languages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from adaptmt.errors import AdaptmtError
+from adaptmt.models import languages
+from adaptmt.models.layers import Attention, Block, Embedding, FeedForward, Head, Stack
+from adaptmt.models.network import Network
+
+
+def t5_network(model: Any) -> Network:
+    config = model.config
+    dropout = config.dropout_rate
+
+    def attention(layer: Any) -> Attention:
+        return Attention([layer.q, layer.k, layer.v, layer.o], config.num_heads, 1.0, dropout)
+
+    def feed_forward(layer: Any) -> FeedForward:
+        # T5's default is a tanh GELU spelt out in Python; torch fuses the same formula.
+        activation = nn.GELU("tanh") if config.dense_act_fn == "gelu_new" else layer.act
+        if config.is_gated_act:
+            return FeedForward(layer.wi_0, layer.wo, activation, dropout, gated=layer.wi_1)
+        return FeedForward(layer.wi, layer.wo, activation, dropout)
+
+    def block(layers: Any) -> Block:
+        sublayers = [
+            attention(layers[0].SelfAttention),
+            *(attention(layer.EncDecAttention) for layer in layers[1:-1]),
+            feed_forward(layers[-1].DenseReluDense),
+        ]
+        return Block(sublayers, [layer.layer_norm for layer in layers], True, dropout)
+
+    def stack(side: Any) -> Stack:
+        return Stack(
+            [Embedding(side.embed_tokens), nn.Dropout(dropout)],
+            [block(each.layer) for each in side.block],
+            nn.Sequential(side.final_layer_norm, nn.Dropout(dropout)),
+            relative_positions=side.block[0].layer[0].SelfAttention,
+        )
+
+    scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
+    return Network(stack(model.encoder), stack(model.decoder), Head(model.lm_head, scale))
+
+
+def bart_network(
+    model: Any, norm_first: bool, positions: Callable[[Any], tuple[Any, int]]
+) -> Network:
+    """`positions` gives a side's table of positions and the row of the first one."""
+    config = model.config
+
+    def attention(layer: Any) -> Attention:
+        projections = [layer.q_proj, layer.k_proj, layer.v_proj, layer.out_proj]
+        heads = layer.embed_dim // layer.head_dim
+        return Attention(projections, heads, layer.head_dim**-0.5, config.attention_dropout)
+
+    def block(layer: Any) -> Block:
+        names = [name for name in ("self_attn", "encoder_attn") if hasattr(layer, name)]
+        sublayers = [
+            *(attention(getattr(layer, name)) for name in names),
+            FeedForward(layer.fc1, layer.fc2, layer.activation_fn, config.activation_dropout),
+        ]
+        norms = [getattr(layer, f"{name}_layer_norm") for name in (*names, "final")]
+        return Block(sublayers, norms, norm_first, config.dropout)
+
+    def stack(side: Any) -> Stack:
+        scale = config.d_model**0.5 if config.scale_embedding else 1.0
+        embedding = [
+            Embedding(side.embed_tokens, scale, *positions(side.embed_positions)),
+            getattr(side, "layernorm_embedding", nn.Identity()),
+            nn.Dropout(config.dropout),
+        ]
+        final = getattr(side, "layer_norm", nn.Identity())
+        return Stack(embedding, [block(layer) for layer in side.layers], final)
+
+    encoder, decoder = model.model.encoder, model.model.decoder
+    output = model.lm_head if hasattr(model, "lm_head") else decoder.output_projection
+    head = Head(output, bias=getattr(model, "final_logits_bias", None))
+    return Network(stack(encoder), stack(decoder), head)
+
+
+@dataclass(frozen=True)
+class Family:
+    network: Callable[[Any], Network]
+    signals: Callable[[Any, Any, str, str], languages.Signals]
+
+
+def _bart(norm_first: bool, positions: Callable[[Any], Any]) -> Callable[[Any], Network]:
+    return partial(bart_network, norm_first=norm_first, positions=positions)
+
+
+# Sinusoidal tables are detached. They are rebuilt on loading, so training them would be undone.
+FAMILIES = {
+    "marian": Family(_bart(False, lambda p: (p.weight.detach(), 0)), languages.marian),
+    "mbart": Family(_bart(True, lambda p: (p.weight, p.offset)), languages.tagged),
+    "m2m_100": Family(_bart(True, lambda p: (p.weights, p.padding_idx + 1)), languages.tagged),
+    "fsmt": Family(_bart(False, lambda p: (p.weight.detach(), p.padding_idx + 1)), languages.fsmt),
+    "t5": Family(t5_network, languages.t5),
+}
+
+
+def family_of(config: Any) -> Family:
+    if config.model_type not in FAMILIES:
+        raise AdaptmtError(
+            f"a {config.model_type!r} model is not supported. The families are Marian (OPUS-MT), "
+            "mBART-50, M2M100 and NLLB, FSMT (WMT19) and T5."
+        )
+    return FAMILIES[config.model_type]

@@ -1,0 +1,159 @@
+"""Transformer layers that borrow their weights from a Hugging Face model."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def project(layer: nn.Linear, x: Tensor) -> Tensor:
+    """Matrices may be in reduced precision, while residuals and norms stay in fp32."""
+    return functional.linear(x.to(layer.weight.dtype), layer.weight, layer.bias)
+
+
+class Attention(nn.Module):
+    def __init__(
+        self, projections: Sequence[nn.Linear], heads: int, scale: float, dropout: float
+    ) -> None:
+        super().__init__()
+        self.query, self.key, self.value, self.out = projections
+        self.heads, self.scale = heads, scale
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, context: "Context") -> Tensor:
+        return project(self.out, context(self, x.to(self.query.weight.dtype)).flatten(-2))
+
+    def queries(self, x: Tensor) -> Tensor:
+        return self._split_heads(project(self.query, x))
+
+    def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._split_heads(project(self.key, x)), self._split_heads(project(self.value, x))
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+        """All are [rows, heads, length, size]; the bias broadcasts over the scores."""
+        dropout = self.dropout.p if self.training else 0.0
+        return functional.scaled_dot_product_attention(
+            queries, keys, values, bias.to(queries.dtype), dropout, scale=self.scale
+        )
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1))
+
+
+class Context(Protocol):
+    """Decides what an attention layer looks at: whole sequences, or a cache while decoding."""
+
+    def __call__(self, attention: Attention, x: Tensor) -> Tensor:
+        """[..., model] to [..., heads, size]."""
+
+
+class FeedForward(nn.Module):
+    def __init__(
+        self,
+        up: nn.Linear,
+        down: nn.Linear,
+        activation: Callable[[Tensor], Tensor],
+        dropout: float,
+        gated: nn.Linear | None = None,
+    ) -> None:
+        super().__init__()
+        self.up, self.down, self.gated, self.activation = up, down, gated, activation
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.activation(project(self.up, x))
+        if self.gated is not None:
+            hidden = hidden * project(self.gated, x)
+        return project(self.down, self.dropout(hidden))
+
+
+class Block(nn.Module):
+    """Self-attention, cross-attention in a decoder, then a feed-forward layer."""
+
+    def __init__(
+        self,
+        sublayers: Sequence[nn.Module],
+        norms: Sequence[nn.Module],
+        norm_first: bool,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.sublayers, self.norms = nn.ModuleList(sublayers), nn.ModuleList(norms)
+        self.norm_first = norm_first
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, contexts: Sequence[Context]) -> Tensor:
+        for index, (sublayer, norm) in enumerate(zip(self.sublayers, self.norms, strict=True)):
+            context = contexts[index : index + 1]  # none is left for the feed-forward layer
+            if self.norm_first:
+                x = x + self.dropout(sublayer(norm(x), *context))
+            else:
+                x = norm(x + self.dropout(sublayer(x, *context)))
+        return x
+
+
+class Embedding(nn.Module):
+    def __init__(
+        self,
+        tokens: nn.Embedding,
+        scale: float = 1.0,
+        positions: Tensor | None = None,
+        first_position: int = 0,
+    ) -> None:
+        """`positions` is trained only if it is a parameter."""
+        super().__init__()
+        self.weight, self.padding = tokens.weight, tokens.padding_idx
+        self.scale, self.first_position = scale, first_position
+        fixed = positions is not None and not isinstance(positions, nn.Parameter)
+        self.positions = nn.Buffer(positions, persistent=False) if fixed else positions
+
+    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        x = functional.embedding(tokens, self.weight, self.padding).float() * self.scale
+        if self.positions is None:
+            return x
+        return x + functional.embedding(positions + self.first_position, self.positions)
+
+
+class Stack(nn.Module):
+    """An encoder or a decoder."""
+
+    def __init__(
+        self,
+        embedding: Sequence[nn.Module],
+        blocks: Sequence[Block],
+        final: nn.Module,
+        relative_positions: nn.Module | None = None,
+    ) -> None:
+        """`embedding` is an Embedding and whatever follows it: a norm, dropout."""
+        super().__init__()
+        self.embedding, self.after_embedding = embedding[0], nn.Sequential(*embedding[1:])
+        self.blocks, self.final = nn.ModuleList(blocks), final
+        self.relative_positions = relative_positions
+
+    def forward(self, tokens: Tensor, positions: Tensor, contexts: Sequence[Context]) -> Tensor:
+        x = self.after_embedding(self.embedding(tokens, positions))
+        for block in self.blocks:
+            x = block(x, contexts)
+        return self.final(x)
+
+    def position_bias(self, length: int, device: torch.device) -> Tensor:
+        """[1, heads or 1, length, length], added to self-attention scores."""
+        if self.relative_positions is None:
+            return torch.zeros(1, 1, length, length, device=device)
+        return self.relative_positions.compute_bias(length, length)  # type: ignore[operator]
+
+
+class Head(nn.Module):
+    """Final decoder states to logits."""
+
+    def __init__(self, output: nn.Linear, scale: float = 1.0, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.output, self.scale = output, scale
+        # Most models store a bias of zeros, which would cost a pass over the vocabulary.
+        self.bias = nn.Buffer(bias, persistent=False) if bias is not None and bias.any() else None
+
+    def forward(self, states: Tensor) -> Tensor:
+        logits = project(self.output, states * self.scale).float()
+        return logits if self.bias is None else logits + self.bias

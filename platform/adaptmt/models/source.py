@@ -1,0 +1,65 @@
+"""Finding a model: a folder, or a hub name pinned to one revision."""
+
+import hashlib
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from adaptmt.errors import AdaptmtError, require
+
+SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]
+WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    revision: str | None = None  # None for a folder
+
+    @classmethod
+    def find(cls, name: str) -> "ModelSource":
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            require((folder / "config.json").exists(), f"{name} holds no model: no config.json.")
+            return cls(str(folder.resolve()))
+        return cls(name, _download(name, None, ["config.json"]).name)
+
+    def small_files(self) -> Path:
+        """A local folder with the config and the tokenizer."""
+        if self.revision is None:
+            return Path(self.name)
+        return _download(self.name, self.revision, SMALL_FILES)
+
+    def all_files(self) -> Path:
+        """A local folder that has the weights too."""
+        folder = self.small_files()
+        for pattern in WEIGHT_FILES:
+            if self.revision is not None:
+                _download(self.name, self.revision, [pattern])
+            if any(folder.glob(pattern)):
+                return folder
+        raise AdaptmtError(f"{self.name} holds no weights: no {' or '.join(WEIGHT_FILES)}.")
+
+    def identity(self) -> str:
+        """Changes when the model does, and not when it moves."""
+        if self.revision is not None:
+            return self.revision
+        folder, sha = self.all_files(), hashlib.sha256()
+        for path in sorted(p for glob in SMALL_FILES + WEIGHT_FILES for p in folder.glob(glob)):
+            with path.open("rb") as file:
+                sha.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+        return sha.hexdigest()
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    try:
+        with disable_progress_bars() if patterns[0] not in WEIGHT_FILES else nullcontext():
+            return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise AdaptmtError(
+            f"model {name!r} is not a folder, and the Hugging Face hub did not give it: {cause}"
+        ) from None

@@ -1,0 +1,1 @@
+"""The MLflow mirror of a job. No other package imports MLflow."""
