@@ -1,7 +1,7 @@
 """The error that users see as a message, without a traceback."""
 
 
-class AdaptmtError(Exception):
+class AdaptmtError(ValueError):
     """A problem that the user can fix. The message names the place and the cause."""
 
 

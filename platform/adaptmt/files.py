@@ -37,6 +37,11 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
+def read_own_lines(path: Path) -> list[str]:
+    """The inverse of `write_lines`. Users' files go through `corpus` instead."""
+    return [line.decode() for line in path.read_bytes().splitlines()]
+
+
 def write_json(path: Path, value: Any) -> None:
     write_lines(path, [json.dumps(value, ensure_ascii=False, indent=1)])
 
@@ -53,7 +58,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> list[Any]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
+    return [json.loads(line) for line in read_own_lines(path)]
 
 
 def read_manifest(path: Path, supported_format: int) -> dict[str, Any]:

@@ -106,8 +106,9 @@ class Embedding(nn.Module):
         super().__init__()
         self.weight, self.padding = tokens.weight, tokens.padding_idx
         self.scale, self.first_position = scale, first_position
-        fixed = positions is not None and not isinstance(positions, nn.Parameter)
-        self.positions = nn.Buffer(positions, persistent=False) if fixed else positions
+        if positions is not None and not isinstance(positions, nn.Parameter):
+            positions = nn.Buffer(positions, persistent=False)
+        self.positions = positions
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         x = functional.embedding(tokens, self.weight, self.padding).float() * self.scale

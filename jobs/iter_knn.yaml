@@ -1,0 +1,15 @@
+# Adapt to each domain from monolingual text, with no training. docs/jobs.md has every key.
+model: google-t5/t5-small
+reverse_model: google/flan-t5-small
+src: en
+tgt: de
+# data: my/domains   # a folder of domain folders; the bundled sample by default
+# domains: [medical] # every folder by default
+methods: [base, iter-knn]
+output: runs/iter_knn
+seed: 0
+
+knn:
+  rounds: 3
+  k: 8
+  # tau and lambda are fitted on dev unless they are set here.

@@ -1,0 +1,3 @@
+from adaptmt.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""The command line. Commands import their work late, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from adaptmt.commands.console import show_warnings
+from adaptmt.errors import AdaptmtError
+
+app = typer.Typer(
+    help="Teach a Hugging Face translation model new domains.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+datastore_app = typer.Typer(help="Datastores for nearest-neighbour translation.")
+app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
+
+ModelOption = Annotated[str, Option(help="A Hugging Face hub name, or a folder.")]
+SrcOption = Annotated[str, Option(help="The source language, such as en.")]
+TgtOption = Annotated[str, Option(help="The target language, such as de.")]
+
+
+@app.command()
+def run(
+    job: Annotated[Path, Argument(metavar="JOB.yaml")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count the steps, and run none.")] = False,
+) -> None:
+    """Run a job, or continue it."""
+    from adaptmt.commands.run import run
+
+    run(job, overrides or [], dry_run)
+
+
+@app.command()
+def translate(
+    model: ModelOption,
+    src: SrcOption,
+    tgt: TgtOption,
+    datastore: Annotated[
+        list[Path] | None, Option(help="A datastore to retrieve from. Repeat it for several.")
+    ] = None,
+    source: Annotated[
+        Path | None, Option("-i", "--input", help="Standard input by default.")
+    ] = None,
+    target: Annotated[
+        Path | None, Option("-o", "--output", help="Standard output by default.")
+    ] = None,
+    beam: Annotated[int, Option(help="1 is greedy.")] = 4,
+    length_penalty: Annotated[float, Option(help="Higher favours longer output.")] = 1.0,
+    sample: Annotated[bool, Option("--sample", help="Sample instead of searching.")] = False,
+    temperature: Annotated[float, Option(help="For --sample.")] = 1.0,
+    seed: Annotated[int, Option(help="For --sample.")] = 0,
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16"], Option(help="auto is bf16 where the hardware has it.")
+    ] = "auto",
+) -> None:
+    """Translate text, a line for a line."""
+    from adaptmt.commands.translate import translate
+    from adaptmt.decoding.search import DecodeSettings
+
+    settings = DecodeSettings(
+        beam, length_penalty, sample=sample, temperature=temperature, precision=precision
+    )
+    translate(model, src, tgt, datastore or [], source, target, settings, seed)
+
+
+@datastore_app.command()
+def build(
+    model: ModelOption,
+    src: SrcOption,
+    tgt: TgtOption,
+    data: Annotated[Path, Option(help="A folder with train.SRC, train.TGT and, at best, dev.*.")],
+    out: Annotated[Path, Option(help="A new folder for the datastore.")],
+    k: Annotated[int, Option(help="Neighbours for each token.")] = 8,
+    workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
+) -> None:
+    """Build a datastore from parallel text, and fit its tau and lambda."""
+    from adaptmt.commands.datastore import build
+    from adaptmt.corpus.domain import Domain
+    from adaptmt.experiments.job import Resources
+    from adaptmt.knn.fitting import FitSettings
+
+    build(model, Domain(data, src, tgt), out, FitSettings(k), Resources(workers))
+
+
+@app.command()
+def ui(
+    output: Annotated[Path, Argument(help="A job's output folder.")],
+    port: Annotated[int, Option(min=1, max=65535)] = 5000,
+) -> None:
+    """Serve the MLflow dashboard of a job's output, on loopback."""
+    from adaptmt.tracking.server import serve
+
+    serve(output, port)
+
+
+def main() -> None:
+    show_warnings()
+    try:
+        app(prog_name="adaptmt")
+    except (AdaptmtError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,50 @@
+"""The terminal: messages for the user, and everything else in a log file."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from rich.console import Console
+
+
+@cache
+def console() -> Console:
+    """Writes to its own copy of standard error, which `noise_to` leaves alone."""
+    stream = os.fdopen(os.dup(2), "w", errors="replace")
+    return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _ToConsole(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console().print(f"note: {record.getMessage()}", style="yellow")
+
+
+def show_warnings() -> None:
+    logger = logging.getLogger("adaptmt")
+    logger.handlers, logger.propagate = [_ToConsole()], False
+
+
+@contextmanager
+def noise_to(log: Path) -> Iterator[None]:
+    """Redirect by file descriptor, since Ray also prints from C++ and from its daemons."""
+
+    def point(descriptors: list[int]) -> None:
+        for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            os.dup2(descriptors[number - 1], number)
+
+    console()
+    log.parent.mkdir(parents=True, exist_ok=True)
+    originals = [os.dup(1), os.dup(2)]
+    with log.open("ab") as file:
+        point([file.fileno()] * 2)
+    try:
+        yield
+    finally:
+        point(originals)
+        for each in originals:
+            os.close(each)

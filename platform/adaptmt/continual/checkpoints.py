@@ -1,0 +1,35 @@
+"""The state of an unfinished stage."""
+
+import logging
+import pickle
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from adaptmt.files import atomic
+
+History = list[dict[str, float]]  # a row for each finished step
+
+log = logging.getLogger(__name__)
+
+
+def save(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, history: History
+) -> None:
+    with atomic(path) as draft:
+        torch.save([network.state_dict(), optimizer.state_dict(), history], draft)
+
+
+def restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> History:
+    """Load the checkpoint, if there is a sound one, and return the steps that it holds."""
+    if not path.exists():
+        return []
+    try:
+        weights, moments, history = torch.load(path, map_location="cpu", weights_only=True)
+    except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+        log.warning("%s is damaged, so its stage starts again: %s", path, error)
+        return []
+    network.load_state_dict(weights)
+    optimizer.load_state_dict(moments)
+    return history

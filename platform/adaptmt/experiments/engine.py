@@ -1,0 +1,64 @@
+"""What a worker needs in order to translate, and its cache of what it has loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from adaptmt.decoding.precision import Precision, default_device
+from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.translator import Translator
+from adaptmt.files import write_lines
+from adaptmt.knn.datastore import Datastore, Retriever
+from adaptmt.knn.scorer import RetrievalScorer
+from adaptmt.models.model import Model
+from adaptmt.models.source import ModelSource
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Small and picklable: it holds paths, and loads them on first use."""
+
+    source: ModelSource
+    identity: str  # keeps the cache honest if a folder's contents are replaced
+    src: str
+    tgt: str
+    decode: DecodeSettings
+    seed: int = 0
+    datastore: Datastore | None = None
+
+    @property
+    def translator(self) -> Translator:
+        return _translator(self.source, self.identity, self.src, self.tgt, self.decode.precision)
+
+    def translate(self, lines: Sequence[str]) -> list[str]:
+        scorer = None
+        if self.datastore and (mixing := self.datastore.mixing) and mixing.lambda_:
+            stores = [(retriever_of(self.datastore), mixing)]
+            scorer = RetrievalScorer(self.translator.log_probs, stores)
+        return self.translator.translate(lines, self.decode, scorer, self.seed)
+
+    def write_translations(self, lines: Sequence[str], path: Path) -> None:
+        write_lines(path, self.translate(lines))
+
+
+def retriever_of(datastore: Datastore) -> Retriever:
+    return _retriever(replace(datastore, mixing=None))
+
+
+def forget_loaded() -> None:
+    _translator.cache_clear()
+    _retriever.cache_clear()
+
+
+# Two of each: a round of Iter-kNNMT uses both directions, and a lesson two teachers.
+@lru_cache(maxsize=2)
+def _translator(
+    source: ModelSource, identity: str, src: str, tgt: str, precision: Precision
+) -> Translator:
+    return Translator(Model(source, src, tgt), precision)
+
+
+@lru_cache(maxsize=2)
+def _retriever(datastore: Datastore) -> Retriever:
+    return Retriever(datastore, default_device())

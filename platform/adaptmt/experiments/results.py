@@ -1,0 +1,40 @@
+"""Rows of results.jsonl, read from the store."""
+
+from pathlib import Path
+from typing import Any
+
+from adaptmt.experiments.plans.job import Course
+from adaptmt.experiments.step import Step
+from adaptmt.experiments.store import Store, summary_of
+
+RESULTS = "results.jsonl"
+
+Row = dict[str, Any]
+
+
+def rows_of(course: Course, store: Store) -> list[Row]:
+    """A row for each of the course's scores that is finished."""
+
+    def below_output(path: Path) -> str:
+        return path.relative_to(store.output).as_posix()
+
+    rows = []
+    for each in sorted(course.measurements, key=lambda each: each.stage):
+        if not (store.is_done(each.score) and store.is_done(each.score.translation)):
+            continue
+        system = course.systems[each.stage]
+        model = system.weights.source(store.root).name
+        rows.append(
+            {
+                "method": course.method,
+                "order": list(course.order),
+                "stage": each.stage,
+                "domain": each.domain,
+                "split": each.split,
+                **summary_of(each.score, store.root),
+                "hypotheses": below_output(each.score.translation.path(store.root)),
+                "model": below_output(Path(model)) if isinstance(system.weights, Step) else model,
+                "datastore": system.datastore and below_output(system.datastore.folder(store.root)),
+            }
+        )
+    return rows

@@ -1,0 +1,124 @@
+"""A step: work that is named by what decides its result."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from adaptmt.corpus.text import Text
+from adaptmt.files import atomic
+
+SCRATCH = "scratch"  # a step's working folder, deleted when the step commits
+
+
+class Lane(Enum):
+    """Where a step's parts run. Earlier lanes are cheaper to start, and are served first."""
+
+    TASKS = "tasks"
+    DATA = "data"
+    TRAIN = "train"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of a step, for a worker. It is done once `target` exists."""
+
+    target: Path
+    work: Callable[[Path], None]  # writes a file or folder at the path that it is given
+    size: int = 1  # for progress: sentences, or training steps
+    progress: Path | None = None  # where the work may write how much of `size` is done
+
+    def run(self) -> None:
+        if not self.target.exists():
+            with atomic(self.target) as draft:
+                self.work(draft)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step:
+    """Subclasses are frozen dataclasses. Their fields, but for `compare=False` ones, name them.
+
+    Methods take `root`, the folder that holds every step's folder.
+    """
+
+    kind: ClassVar[str]
+    version: ClassVar[int] = 1  # raised when the same fields would give another result
+    lane: ClassVar[Lane] = Lane.TASKS
+
+    label: str = field(default="", compare=False)
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        return {"kind": self.kind, "version": self.version} | _describe_fields(self)
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.kind}-{digest(self.recipe)}"
+
+    @cached_property
+    def inputs(self) -> list["Step"]:
+        return [step for value in _fields(self).values() for step in _steps_in(value)]
+
+    def folder(self, root: Path) -> Path:
+        return root / self.name
+
+    def parts(self, root: Path) -> list[Part]:
+        """Called once the inputs are committed. The split must not depend on the cluster."""
+        return []
+
+    def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
+        """Assemble the finished parts, and return a summary for the manifest."""
+        return {}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def in_order(goals: Iterable[Step]) -> list[Step]:
+    """The goals and all that they need, once each, inputs first."""
+    ordered: dict[str, Step] = {}
+
+    def visit(step: Step) -> None:
+        if step.name not in ordered:
+            for each in step.inputs:
+                visit(each)
+            ordered[step.name] = step
+
+    for goal in goals:
+        visit(goal)
+    return list(ordered.values())
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
+
+
+def _describe_fields(value: Any) -> dict[str, Any]:
+    # Leaving out None lets a later release add an optional field without renaming stored steps.
+    return {name: _describe(each) for name, each in _fields(value).items() if each is not None}
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, Step):
+        return value.name
+    if isinstance(value, Text):
+        return value.digest
+    if dataclasses.is_dataclass(value):
+        return _describe_fields(value)
+    return [_describe(each) for each in value] if isinstance(value, tuple) else value
+
+
+def _steps_in(value: Any) -> Iterator[Step]:
+    if isinstance(value, Step):
+        yield value
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _steps_in(each)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Text):
+        yield from _steps_in(tuple(_fields(value).values()))

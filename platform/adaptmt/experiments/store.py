@@ -1,0 +1,75 @@
+"""The step store: a folder a step, committed by writing its manifest."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.step import SCRATCH, Part, Step
+from adaptmt.files import DRAFT_SUFFIX, read_manifest, remove, write_json
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+log = logging.getLogger(__name__)
+
+
+def summary_of(step: Step, root: Path) -> dict[str, Any]:
+    return read_manifest(step.folder(root) / MANIFEST, FORMAT)["summary"]
+
+
+class Store:
+    def __init__(self, output: Path) -> None:
+        self.output = output.resolve()
+        self.root = self.output / "steps"
+        self._done: set[str] = set()
+
+    def is_done(self, step: Step) -> bool:
+        """Committed, and with every file still at its recorded size."""
+        folder = step.folder(self.root)
+        if step.name not in self._done and (folder / MANIFEST).exists():
+            files = read_manifest(folder / MANIFEST, FORMAT)["files"]
+            if files.items() <= _sizes(folder).items():
+                self._done.add(step.name)
+        return step.name in self._done
+
+    def begin(self, step: Step) -> list[Part]:
+        """The parts of a step that is not done. Those that an earlier run finished are kept."""
+        folder = step.folder(self.root)
+        if (folder / MANIFEST).exists():
+            log.warning("%s has missing or truncated files, and is built again.", folder)
+            remove(folder)
+        for draft in list(folder.rglob(f"*{DRAFT_SUFFIX}")):
+            remove(draft)
+        return step.parts(self.root)
+
+    def commit(self, step: Step, parts: list[Part]) -> dict[str, Any]:
+        folder = step.folder(self.root)
+        summary = step.finish(self.root, parts)
+        files = {k: v for k, v in _sizes(folder).items() if not k.startswith(f"{SCRATCH}/")}
+        manifest = {"label": step.label, "recipe": step.recipe, "summary": summary, "files": files}
+        write_json(folder / MANIFEST, {"format": FORMAT} | manifest)
+        remove(folder / SCRATCH)
+        return summary
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """One job at a time. The system frees the lock if its holder dies."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.root / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise AdaptmtError(
+                f"another job is using {self.output}. Wait for it, or choose another output."
+            ) from None
+        with held:
+            yield
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}

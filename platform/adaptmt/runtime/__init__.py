@@ -1,0 +1,1 @@
+"""Running steps on a cluster. No other package imports Ray."""

@@ -1,0 +1,89 @@
+"""Joining a Ray cluster, or starting a private one. Ray is imported only once that is decided."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import torch
+
+import adaptmt
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.runtime import environment
+from adaptmt.runtime.resources import Node
+
+CONNECT_SECONDS = 5
+MAX_NODES_A_GROUP = 1024  # stands in for an autoscaler group without a limit
+
+
+@contextmanager
+def connect() -> Iterator[list[Node]]:
+    """Yield the resources of every node that the cluster has or can add."""
+    address = environment.cluster_address()
+    with tempfile.TemporaryDirectory(prefix="adaptmt-") as home:
+        if address is None:
+            _start_local(Path(home))
+        else:
+            _join(address)
+        import ray
+
+        try:
+            yield _possible_nodes()
+        finally:
+            ray.shutdown()
+
+
+def _start_local(home: Path) -> None:
+    before = dict(os.environ)
+    tuning = environment.KEEP_FREED_MEMORY | environment.QUICK_POLLS
+    os.environ.update(tuning | before | environment.private_settings(home))
+    try:
+        import ray
+
+        # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
+        ray.init(
+            "local",
+            num_gpus=torch.cuda.device_count(),
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+        )
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _join(address: str) -> None:
+    require(
+        "://" not in address,
+        f"RAY_ADDRESS is {address}. Set it to the head's HOST:PORT on a node of the cluster, or "
+        "start the job with `ray job submit`.",
+    )
+    os.environ.update(environment.QUICK_POLLS | dict(os.environ))
+    import ray
+
+    # A submitted job brings its own code. Otherwise the nodes may not have this package.
+    shipped = None if environment.is_submitted() else {"py_modules": [adaptmt.__path__[0]]}
+    try:
+        if address != "auto":  # Ray would retry a dead address for many minutes
+            head = urlsplit(f"//{address}")
+            socket.create_connection((head.hostname, head.port or 0), CONNECT_SECONDS).close()
+        ray.init(address, runtime_env=shipped)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise AdaptmtError(f"cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _possible_nodes() -> list[Node]:
+    import ray
+
+    # Ray has no public call for the autoscaler's limits.
+    autoscaler = ray._private.state.state.get_cluster_config()
+    if autoscaler is not None and autoscaler.node_group_configs:
+        return [
+            dict(group.resources)
+            for group in autoscaler.node_group_configs
+            for _ in range(group.max_count if group.max_count >= 0 else MAX_NODES_A_GROUP)
+        ]
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -1,0 +1,48 @@
+"""Settings that must be in the environment before Ray is imported."""
+
+import os
+import site
+import sys
+from pathlib import Path
+
+# Large tensors are otherwise unmapped when freed, and faulted in again at every step.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+QUICK_POLLS = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25"}
+
+
+def is_submitted() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def cluster_address() -> str | None:
+    """The cluster to join, or None to start a local one."""
+    address = os.environ.get("RAY_ADDRESS") or ("auto" if is_submitted() else None)
+    return None if address == "local" else address
+
+
+def lasting_output(output: Path) -> Path:
+    """A submitted job starts in a copy of the working folder, which Ray later deletes."""
+    if not is_submitted():
+        return output
+    return Path(os.environ.get("ADAPTMT_OUTPUT_ROOT", "~/adaptmt")).expanduser() / output
+
+
+def private_settings(home: Path) -> dict[str, str]:
+    """For a Ray that listens on loopback and calls no one. `home` becomes its daemons' home."""
+    from huggingface_hub.constants import HF_HOME
+
+    # Without this file a head asks the cloud metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    return {
+        "HOME": str(home),
+        "HF_HOME": HF_HOME,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        # Despite its name, this is what stops Ray from swapping 127.0.0.1 for the LAN address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+    }

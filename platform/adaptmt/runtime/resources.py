@@ -1,0 +1,52 @@
+"""How many workers a wave gets, and what each one reserves."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from adaptmt.errors import require
+from adaptmt.experiments.job import Resources
+
+Node = Mapping[str, float]
+
+# Each worker holds a model. Past this many on a node, further cores become threads.
+CPU_WORKERS_A_NODE = 4
+MAX_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Allocation:
+    workers: int
+    cpus: int  # for each worker
+    gpus: int
+
+    def adopt(self) -> None:
+        """Hold this process, a worker, to its share."""
+        torch.set_num_threads(self.cpus)
+        if not self.gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def allocate(wanted: Resources, nodes: Sequence[Node], most: int) -> Allocation:
+    """At most `most` workers, on `nodes`: all that the cluster has or can add."""
+    gpus = sum(int(min(node.get("GPU", 0), node.get("CPU", 0))) for node in nodes)
+    if wanted.device == "gpu" or (wanted.device == "auto" and gpus):
+        require(gpus > 0, "resources.device is gpu, but the cluster has no GPU and can add none.")
+        return Allocation(min(_workers(wanted, gpus, gpus, "GPUs"), most), cpus=1, gpus=1)
+    cores = [int(node.get("CPU", 0)) for node in nodes]
+    default = sum(min(each, CPU_WORKERS_A_NODE) for each in cores)
+    workers = min(_workers(wanted, default, sum(cores), "CPUs"), most)
+    fitting = [n for n in range(1, MAX_THREADS + 1) if sum(each // n for each in cores) >= workers]
+    return Allocation(workers, cpus=max(fitting), gpus=0)
+
+
+def _workers(wanted: Resources, default: int, available: int, unit: str) -> int:
+    workers = wanted.workers or max(default, 1)
+    require(
+        workers <= available,
+        f"resources.workers is {workers}, but the cluster can give only {available} {unit}, and "
+        "each worker needs one.",
+    )
+    return workers

@@ -1,0 +1,43 @@
+"""Sending each wave of parts to the Ray library that suits it."""
+
+import importlib
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.job import Resources
+from adaptmt.experiments.scheduler import Wave, unfinished
+from adaptmt.experiments.step import Lane
+from adaptmt.experiments.steps.training import Stage
+from adaptmt.runtime.resources import Node, allocate
+
+
+class WorkerError(AdaptmtError):
+    """A failure whose details are in Ray's log."""
+
+
+@dataclass(frozen=True)
+class RayRunner:
+    wanted: Resources
+    nodes: Sequence[Node]
+
+    def __post_init__(self) -> None:
+        allocate(self.wanted, self.nodes, 1)  # refuses what the cluster can never give
+
+    def __call__(self, lane: Lane, wave: Wave) -> None:
+        from ray.exceptions import RayError, RayTaskError
+
+        parts = unfinished(wave)
+        batches = [step.train.batches_per_step for step in wave if isinstance(step, Stage)]
+        allocation = allocate(self.wanted, self.nodes, min(batches, default=len(parts)))
+        # Ray Train and Ray Data each take a second to import, and many jobs need only one.
+        library = importlib.import_module(f"adaptmt.runtime.{lane.value}")
+        try:
+            library.run(parts, allocation)
+        except (RayError, RuntimeError) as error:
+            if isinstance(error, RayTaskError) and isinstance(error.cause, AdaptmtError):
+                raise error.cause from None
+            traceback.print_exception(error)
+            cause = str(error).strip().splitlines()[-1]
+            raise WorkerError(f"a worker failed: {cause}") from None
