@@ -57,10 +57,10 @@ class Supervised:
         tokens = sum(len(target) for each in batches for _, target in each)
         targets = [token for _, target in batches[batch] for token in target]
         logits = network.head(network(batches[batch], self.start))
-        total = losses.cross_entropy(
+        by_token = losses.cross_entropy(
             logits, torch.tensor(targets, device=logits.device), self.settings.label_smoothing
         )
-        return {"cross_entropy": Loss(total / tokens)}
+        return {"cross_entropy": Loss(by_token.sum() / tokens)}
 
     def _epoch(self, epoch: int) -> list[list[int]]:
         if epoch in self._epochs:

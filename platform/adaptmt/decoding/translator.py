@@ -31,7 +31,7 @@ class Translator:
 
     def log_probs(self, states: Tensor) -> Tensor:
         """The model's own scorer."""
-        logits = self.network.head(states)
+        logits = self.network.head(states).float()
         return torch.log_softmax(logits, -1, out=logits)
 
     def translate(

@@ -147,7 +147,7 @@ class Stack(nn.Module):
 
 
 class Head(nn.Module):
-    """Final decoder states to logits."""
+    """Final decoder states to logits, in the precision of the output layer."""
 
     def __init__(self, output: nn.Linear, scale: float = 1.0, bias: Tensor | None = None) -> None:
         super().__init__()
@@ -156,5 +156,5 @@ class Head(nn.Module):
         self.bias = nn.Buffer(bias, persistent=False) if bias is not None and bias.any() else None
 
     def forward(self, states: Tensor) -> Tensor:
-        logits = project(self.output, states * self.scale).float()
+        logits = project(self.output, states * self.scale)
         return logits if self.bias is None else logits + self.bias

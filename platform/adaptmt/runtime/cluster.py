@@ -38,8 +38,7 @@ def connect() -> Iterator[list[Node]]:
 
 def _start_local(home: Path) -> None:
     before = dict(os.environ)
-    tuning = environment.KEEP_FREED_MEMORY | environment.QUICK_POLLS
-    os.environ.update(tuning | before | environment.private_settings(home))
+    os.environ.update(environment.private_settings(home))
     try:
         import ray
 
@@ -61,7 +60,6 @@ def _join(address: str) -> None:
         f"RAY_ADDRESS is {address}. Set it to the head's HOST:PORT on a node of the cluster, or "
         "start the job with `ray job submit`.",
     )
-    os.environ.update(environment.QUICK_POLLS | dict(os.environ))
     import ray
 
     # A submitted job brings its own code. Otherwise the nodes may not have this package.

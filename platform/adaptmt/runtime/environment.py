@@ -5,10 +5,6 @@ import site
 import sys
 from pathlib import Path
 
-# Large tensors are otherwise unmapped when freed, and faulted in again at every step.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
-QUICK_POLLS = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25"}
-
 
 def is_submitted() -> bool:
     """Whether `ray job submit` started this process."""
