@@ -54,6 +54,7 @@ def translate(
     ] = None,
     beam: Annotated[int, Option(help="1 is greedy.")] = 4,
     length_penalty: Annotated[float, Option(help="Higher favours longer output.")] = 1.0,
+    max_length_ratio: Annotated[float, Option(help="Output tokens for each source token.")] = 3.0,
     sample: Annotated[bool, Option("--sample", help="Sample instead of searching.")] = False,
     temperature: Annotated[float, Option(help="For --sample.")] = 1.0,
     seed: Annotated[int, Option(help="For --sample.")] = 0,
@@ -66,7 +67,7 @@ def translate(
     from adaptmt.decoding.search import DecodeSettings
 
     settings = DecodeSettings(
-        beam, length_penalty, sample=sample, temperature=temperature, precision=precision
+        beam, length_penalty, max_length_ratio, sample, temperature, precision
     )
     translate(model, src, tgt, datastore or [], source, target, settings, seed)
 

@@ -48,4 +48,5 @@ class ScdSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "temperature", "replay_ratio")
-        require(self.alpha >= 0 and self.beta >= 0, "alpha and beta must not be negative")
+        require(self.alpha >= 0, "alpha must not be negative")
+        require(self.beta >= 0, "beta must not be negative")

@@ -1,0 +1,109 @@
+import itertools
+import os
+import shutil
+import sys
+
+import pytest
+
+import shell
+from adaptmt.corpus.domain import SAMPLE
+from adaptmt.knn import shard
+from adaptmt.knn.datastore import Datastore
+from shell import ROOT, adaptmt
+from tiny_models import PAIRS
+
+
+@pytest.fixture(scope="module")
+def direction(model_folder):
+    return ["--model", model_folder("marian"), "--src", "en", "--tgt", "de"]
+
+
+def imported_by(code):
+    listing = f"import sys\ntry:\n    {code}\nfinally:\n    print(*sys.modules)"
+    return set(shell.call(sys.executable, "-c", listing).stdout.split())
+
+
+def test_help_imports_no_torch():
+    modules = imported_by("from adaptmt.cli import app; app(['run', '--help'])")
+    assert "typer" in modules and "torch" not in modules
+
+
+def test_the_core_imports_without_ray_mlflow_or_faiss():
+    modules = imported_by("import adaptmt.continual.loop, adaptmt.knn.scorer")
+    assert "torch" in modules and not modules & {"ray", "mlflow", "faiss", "langcodes"}
+
+
+def test_translate_gives_a_line_for_a_line_from_a_file_or_a_pipe(direction, tmp_path):
+    text = f"\ufeff{PAIRS[0][0]}\r\n\r\n{PAIRS[1][0]}"
+    (tmp_path / "in").write_bytes(text.encode())
+    adaptmt("translate", *direction, "-i", tmp_path / "in", "-o", tmp_path / "out")
+    piped = adaptmt("translate", *direction, input=text).stdout
+    assert piped == (tmp_path / "out").read_text("utf-8")
+    assert [bool(line) for line in piped.splitlines()] == [True, False, True]
+
+
+def test_a_failed_translation_leaves_an_earlier_output_as_it_was(direction, tmp_path):
+    (tmp_path / "in").write_bytes(b"fine\n\xff\n")
+    (tmp_path / "out").write_text("earlier")
+    done = adaptmt("translate", *direction, "-i", tmp_path / "in", "-o", tmp_path / "out", ok=False)
+    assert "in, line 2: not UTF-8" in done.stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "out"}
+    assert (tmp_path / "out").read_text() == "earlier"
+
+
+def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_path):
+    data, out = tmp_path / "domain", tmp_path / "store"
+    data.mkdir()
+    pairs = [
+        (f"{a[0]} {b[0]}", f"{a[1]} {b[1]}") for a, b in itertools.product(PAIRS[30:52], PAIRS[:12])
+    ]
+    for side, language in enumerate(("en", "de")):
+        (data / f"train.{language}").write_text("".join(f"{p[side]}\n" for p in pairs), "utf-8")
+    build = ["datastore", "build", *direction, "--data", data, "--out", out]
+    report = adaptmt(*build).stdout
+    store = Datastore.open(out)
+    assert store.index and store.mixing.lambda_ > 0
+    assert {path.name for path in out.iterdir()} == {
+        "build.json", "datastore.json", "index.faiss", "shards"
+    }  # fmt: skip
+    # With no dev files some pairs were held out for fitting, and none may be lost to that.
+    assert sorted(pair for each in store.shards for pair in shard.read_pairs(each)) == sorted(pairs)
+
+    source, target = pairs[0]
+    assert (
+        adaptmt("translate", *direction, "--datastore", out, input=source).stdout == f"{target}\n"
+    )
+    assert adaptmt("translate", *direction, input=source).stdout != f"{target}\n"
+
+    assert adaptmt(*build).stdout == report
+    assert "already holds another datastore" in adaptmt(*build, "--k=2", ok=False).stderr
+    assert "is not empty" in adaptmt(*build, "--out", data, ok=False).stderr
+    other = ["--model", model_folder("t5"), "--datastore", out]
+    assert "other weights" in adaptmt("translate", *direction, *other, input="", ok=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("domains=[missing]", "missing/train.de: No such file"),
+        ("domains=[unequal]", "train.en has 70 lines but"),
+        ("train.stpes=1", "Did you mean 'train.steps'?"),
+        ("tgt=xx", "The model has: en to de"),
+        ("resources.workers=5000", "the cluster can give only"),
+    ],
+)
+def test_a_bad_job_fails_with_its_cause(model_folder, tmp_path, override, message):
+    for name in ("fine", "missing", "unequal"):
+        shutil.copytree(SAMPLE / "recipes", tmp_path / "data" / name)
+    (tmp_path / "data/missing/train.de").unlink()
+    (tmp_path / "data/unequal/train.de").write_text("Eine Zeile.\n")
+    job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", "data=data", "domains=[fine]"]
+    done = adaptmt("run", *job, "train.batches_per_step=5000", override, cwd=tmp_path, ok=False)
+    assert message in done.stderr
+
+
+def test_a_cluster_that_is_not_there_fails_at_once(model_folder, tmp_path):
+    environment = os.environ | {"RAY_ADDRESS": f"127.0.0.1:{shell.free_port()}"}
+    job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}"]
+    done = adaptmt("run", *job, cwd=tmp_path, env=environment, ok=False)
+    assert "cannot join the Ray cluster at 127.0.0.1" in done.stderr

@@ -1,0 +1,125 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tiny_models
+from adaptmt.decoding.search import EXTRA_TOKENS, DecodeSettings, best_continuations
+from adaptmt.decoding.translator import Translator
+from tiny_models import SOURCES, TARGET_TAG
+
+LINES = [*SOURCES[:4], *SOURCES[40:44], "Salt."]
+
+
+@pytest.fixture(scope="module")
+def translator(load_model):
+    return Translator(load_model("marian"), "fp32")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        DecodeSettings(beam=1),
+        DecodeSettings(beam=4),
+        DecodeSettings(beam=3, length_penalty=0.6),
+        DecodeSettings(beam=2, length_penalty=2.0, max_length_ratio=0.2),
+    ],
+    ids=["greedy", "default", "short", "cut-off"],
+)
+def test_search_agrees_with_generate(family, options, load_model, model_folder):
+    ours = Translator(load_model(family), "fp32")
+    sources = ours.vocabulary.encode_sources(LINES)
+    oracle, tokenizer = tiny_models.load(model_folder(family))
+    tag = [tokenizer.convert_tokens_to_ids(TARGET_TAG[family])] if family in TARGET_TAG else []
+    for line, source, found in zip(LINES, sources, ours.search(sources, options), strict=True):
+        limit = int(options.max_length_ratio * len(source)) + EXTRA_TOKENS
+        expected = oracle.generate(
+            **tiny_models.source_inputs(family, tokenizer, [line]),
+            num_beams=options.beam,
+            length_penalty=options.length_penalty,
+            early_stopping=False,
+            max_new_tokens=limit + len(tag),
+            forced_bos_token_id=tag[0] if tag else None,
+            return_dict_in_generate=True,
+            output_scores=True,
+        )
+        assert tag + found.tokens == expected.sequences[0, 1:].tolist()
+        if options.beam > 1:
+            assert found.score == pytest.approx(float(expected.sequences_scores), abs=1e-4)
+
+
+@pytest.mark.parametrize("sample", [False, True])
+def test_batched_equals_unbatched(family, sample, load_model):
+    translator = Translator(load_model(family), "fp32")
+    sources, options = translator.vocabulary.encode_sources(LINES), DecodeSettings(sample=sample)
+    batched = [each.tokens for each in translator.search(sources, options)]
+    assert batched == [translator.search([source], options)[0].tokens for source in sources]
+    assert len(set(map(len, batched))) > 1, "no sentence was dropped before the others"
+
+
+def test_a_beams_score_is_its_forced_score(translator):
+    sources = translator.vocabulary.encode_sources(LINES[:4])
+    for source, found in zip(sources, translator.search(sources, DecodeSettings()), strict=True):
+        (states,) = translator.states([(source, found.tokens)])
+        log_probs = translator.log_probs(states)[range(len(states)), found.tokens]
+        assert found.score == pytest.approx(float(log_probs.mean()), abs=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.5])
+def test_samples_follow_the_scorers_distribution(translator, temperature):
+    eos, size = translator.vocabulary.eos, len(translator.vocabulary.tokenizer)
+    probs = torch.zeros(size).index_put((torch.tensor([eos, 5, 6]),), torch.tensor([0.5, 0.4, 0.1]))
+    sources = [[a, b, eos] for a in range(2, 52) for b in range(2, 42)]
+    options = DecodeSettings(sample=True, temperature=temperature)
+    drawn = translator.search(sources, options, lambda states: probs.log().repeat(len(states), 1))
+    counts = Counter(each.tokens[0] for each in drawn)
+    expected = probs ** (1 / temperature) / (probs ** (1 / temperature)).sum()
+    assert set(counts) == {eos, 5, 6}
+    for token, count in counts.items():
+        assert count / len(sources) == pytest.approx(float(expected[token]), abs=0.03)
+
+
+def test_sampling_follows_the_seed(translator):
+    options = DecodeSettings(sample=True)
+    first, again, other = (translator.translate(LINES, options, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_bf16_stays_close_to_fp32(family, load_model):
+    model = load_model(family)
+    exact, reduced = Translator(model, "fp32"), Translator(model, "bf16")
+    sources = model.vocabulary.encode_sources(LINES)
+    scores = [[h.score for h in t.search(sources, DecodeSettings())] for t in (exact, reduced)]
+    assert scores[0] != scores[1]
+    assert torch.tensor(scores).diff(dim=0).abs().median() < 0.05
+
+
+@given(st.integers(0, 1000), st.integers(8, 700), st.integers(1, 4))
+def test_the_block_search_equals_a_full_topk(seed, size, beams):
+    generator = torch.Generator().manual_seed(seed)
+    log_probs = torch.randn(3, beams, size, generator=generator)
+    scores = torch.randn(3, beams, generator=generator)
+    totals, parents, tokens = best_continuations(log_probs, scores, 2 * beams)
+    expected = (log_probs + scores[..., None]).flatten(1).topk(2 * beams)
+    assert torch.equal(totals, expected.values)
+    assert torch.equal(parents * size + tokens, expected.indices)
+
+
+@settings(max_examples=15)
+@given(lines=st.lists(st.text(max_size=30), max_size=5))
+def test_any_lines_give_as_many_lines(translator, lines):
+    outputs = translator.translate(lines, DecodeSettings(beam=2))
+    assert len(outputs) == len(lines)
+    for line, output in zip(lines, outputs, strict=True):
+        assert len(output.splitlines()) <= 1
+        assert line.strip() or not output
+
+
+def test_a_line_too_long_for_the_model_is_translated_in_pieces(translator):
+    options, half = DecodeSettings(), " ".join(SOURCES[:3])
+    whole, piece = translator.translate([" ".join([half] * 8), half], options)
+    assert whole == " ".join([piece] * 8)
+    assert translator.translate(["x" * 2000], replace(options, beam=1))[0]

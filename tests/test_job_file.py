@@ -1,0 +1,96 @@
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.job_file import flat_settings, job_keys, load_job
+
+ROOT = Path(__file__).parents[1]
+MINIMAL = "model: m\nsrc: en\ntgt: de\nmethods: [scd]\noutput: out\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*overrides, text=MINIMAL, encoding="utf-8"):
+        (tmp_path / "job.yaml").write_bytes(text.encode(encoding))
+        return load_job(tmp_path / "job.yaml", overrides)
+
+    return load
+
+
+def test_overrides_replace_single_keys(load):
+    job = load(
+        "domains=[it,law,2024]",
+        "train.learning_rate=5e-5",
+        "knn.lambda=0.4",
+        "orders=[[law,it]]",
+        "tgt=no",
+        "output=007",
+        text=MINIMAL + "train:\n  steps: 7\nscd:\n  # alpha: 1\n",
+    )
+    assert job.domains == ["it", "law", "2024"]
+    assert (job.train.steps, job.train.learning_rate, job.knn.lambda_) == (7, 5e-5, 0.4)
+    assert (job.orders, job.tgt, job.output) == ([["law", "it"]], "no", Path("007"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_job_file_saved_on_windows_is_the_same_job(load, encoding):
+    assert load(text=MINIMAL.replace("\n", "\r\n"), encoding=encoding) == load()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.stpes=3", "train.stpes=3: unknown key 'train.stpes'. Did you mean 'train.steps'"),
+        ("alpha=1", "Did you mean 'scd.alpha'"),
+        ("domain=[it]", "Did you mean 'domains'"),
+        ("train.steps=0", "train.steps=0: steps must be above 0"),
+        ("train.steps=many", "train.steps cannot be 'many'"),
+        ("scd.alpha=.nan", "scd.alpha cannot be nan"),
+        ("scd.beta=-1", "scd.beta=-1: beta must not be negative"),
+        ("knn.lambda=1.5", "knn.lambda=1.5: lambda must be from 0"),
+        ("methods=[scd,kd]", "methods cannot be 'kd'.*'finetune'"),
+        ("domains=law", r"should be a list, such as domains=\[law\]"),
+        ("domains=[it,it]", "none twice"),
+        ("orders=[it,law]", "should be lists such as"),
+        ("domains=[it", "not valid YAML"),
+        ("seed", "is not KEY=VALUE"),
+        ("resources.workers=3", "only 2 batches"),
+    ],
+)
+def test_a_bad_override_says_what_is_wrong(load, override, message):
+    with pytest.raises(AdaptmtError, match=message):
+        load(override)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MINIMAL + "train:\n  step: 3\n", r"job\.yaml, line 7: unknown key 'train\.step'"),
+        (MINIMAL + "seed: x\n", r"job\.yaml, line 6: seed cannot be 'x'"),
+        (MINIMAL + "src: fr\n", r"job\.yaml, line 6: not valid YAML: found duplicate key"),
+        (MINIMAL.replace("src: en\n", ""), "the key 'src' is required"),
+        ("", "holds `key: value` lines"),
+    ],
+)
+def test_a_bad_job_file_names_the_line(load, text, message):
+    with pytest.raises(AdaptmtError, match=message):
+        load(text=text)
+
+
+@pytest.mark.parametrize("name", ["scd", "iter_knn", "demo"])
+def test_the_shipped_jobs_load(name):
+    assert load_job(ROOT / "jobs" / f"{name}.yaml").output == Path("runs", name)
+
+
+@pytest.mark.parametrize("space", sorted(ROOT.glob("tune_spaces/*.yaml")), ids=lambda p: p.stem)
+def test_every_value_of_a_space_is_a_valid_override(load, space):
+    for key, values in YAML().load(space).items():
+        for value in values:
+            assert flat_settings(load(f"{key}={value}"))[key] == value
+
+
+def test_every_key_is_documented():
+    manual = (ROOT / "docs" / "jobs.md").read_text(encoding="utf-8")
+    assert [key for key in job_keys() if f"`{key}`" not in manual] == []

@@ -1,0 +1,137 @@
+import shutil
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from adaptmt.corpus.domain import SAMPLE
+from adaptmt.corpus.text import Text
+from adaptmt.decoding.search import DecodeSettings
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.job import Job
+from adaptmt.experiments.plans.job import plan_job
+from adaptmt.experiments.sharding import shards
+from adaptmt.experiments.steps.translation import Translation
+from adaptmt.experiments.system import Pretrained, System
+from adaptmt.models.source import ModelSource
+
+
+@pytest.fixture
+def plan(model_folder):
+    def plan(*methods, **keys):
+        model = str(model_folder("flan-t5"))
+        job = {"model": model, "src": "en", "tgt": "de", "output": "out", "methods": methods}
+        return plan_job(Job.model_validate(job | keys))
+
+    return plan
+
+
+def of_kind(plan, kind):
+    return [step for step in plan.steps if step.kind == kind]
+
+
+def names(plan, kind=None):
+    return {step.name for step in plan.steps if kind in (None, step.kind)}
+
+
+def test_all_orders_of_five_domains_are_325_stages(plan, tmp_path):
+    for name in "abcde":
+        (tmp_path / name).mkdir()
+        for file in ("train.en", "train.de", "dev.en", "test.en", "test.de"):
+            (tmp_path / name / file).write_text(f"{name} {file}\n")
+    planned = plan("scd", data=tmp_path, orders="all")
+    assert (len(planned.courses), len(of_kind(planned, "stage"))) == (120, 325)
+    assert len({course.order for course in plan("scd", data=tmp_path, orders=7).courses}) == 7
+
+
+def test_methods_share_first_stages_and_scd_without_its_terms_is_finetuning(plan):
+    finetune, scd = names(plan("finetune"), "stage"), names(plan("scd"), "stage")
+    assert (len(finetune), len(scd), len(finetune & scd)) == (3, 5, 1)
+    assert len(names(plan("scd", scd={"beta": 0}), "stage")) == 3
+    assert names(plan("scd", scd={"alpha": 0, "beta": 0})) == names(plan("finetune"))
+
+
+def test_scd_learns_old_domains_from_dev_sources_and_the_right_teachers(plan):
+    planned = plan("scd", domains=["recipes", "tenancy", "football"])
+    _, second, third = (system.weights for system in planned.courses[0].systems.values())
+    (alone,) = plan("finetune", domains=["football"]).courses[0].systems.values()
+    assert third.parent is second
+    for lesson, old in zip(third.lessons, ["recipes", "tenancy"], strict=True):
+        expected = (SAMPLE / old / "dev.en").read_text(encoding="utf-8").splitlines()
+        assert list(lesson.translation.text.lines) == expected
+        assert lesson.translation.system.weights is second
+        assert lesson.new_domain.weights.name == alone.weights.name
+
+
+def test_names_ignore_what_cannot_change_a_result(plan, model_folder, tmp_path):
+    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    for path in data.glob("*/*.de"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    elsewhere = {
+        "data": data,
+        "model": str(shutil.copytree(model_folder("flan-t5"), tmp_path / "model")),
+        "output": "other",
+        "resources": {"workers": 2},
+        "train": {"checkpoint_minutes": 1},
+    }
+    assert names(plan("scd", "iter-knn", **elsewhere)) == names(plan("scd", "iter-knn"))
+    assert names(plan("scd", domains=["football", "recipes"])) < names(plan("scd"))
+    assert names(plan("bt-knn")) < names(plan("iter-knn", knn={"rounds": 2}))
+
+
+def test_names_follow_what_can(plan, tmp_path):
+    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    (data / "tenancy" / "train.de").write_text("Anders.\n" * 70)
+    original = names(plan("finetune"), "stage")
+    assert len(original & names(plan("finetune", data=data), "stage")) == 2
+    assert not original & names(plan("finetune", seed=1), "stage")
+    assert not original & names(plan("finetune", train={"steps": 9}), "stage")
+
+
+def test_another_lambda_rebuilds_no_keys_and_no_index(plan):
+    first, second = (plan("bt-knn", knn={"lambda": value}) for value in (0.2, 0.4))
+    assert names(first, "index") == names(second, "index")
+    assert not names(first, "datastore") & names(second, "datastore")
+
+
+def test_rounds_alternate_directions_over_unaligned_halves_and_accumulate(plan):
+    planned = plan("iter-knn", domains=["recipes"], knn={"rounds": 3})
+    keys = of_kind(planned, "keys")
+    assert [step.system.tgt for step in keys] == ["de", "en", "de", "en", "de"]
+    assert keys[0].sources.datastore is None
+    for number, step in enumerate(keys[1:]):
+        assert list(step.sources.datastore.index.keys) == keys[number % 2 : number + 1 : 2]
+    english, german = (
+        (SAMPLE / "recipes" / f"train.{language}").read_text(encoding="utf-8").splitlines()
+        for language in ("en", "de")
+    )
+    used = [*map(german.index, keys[0].targets.lines), *map(english.index, keys[1].targets.lines)]
+    assert sorted(used) == list(range(70))
+
+
+def test_only_final_scores_depend_on_test_sets(plan, tmp_path):
+    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    for path in data.glob("*/test.*"):
+        path.write_text(f"{path}\n")
+    changed = plan("scd", "iter-knn", "parallel-knn", data=data)
+    known = names(plan("scd", "iter-knn", "parallel-knn"))
+    kinds = Counter(step.kind for step in changed.steps if step.name not in known)
+    assert set(kinds) == {"translation", "score"}
+
+
+def test_stored_steps_keep_their_names():
+    """A change here orphans users' finished steps: raise the kind's version on purpose instead."""
+    base = System(Pretrained("revision", ModelSource("anywhere")), "en", "de", DecodeSettings())
+    assert Translation(base, Text(("Hello.",))).name == "translation-97e1744f1a2cab69f211"
+
+
+def test_an_order_of_unknown_domains_is_refused(plan):
+    with pytest.raises(AdaptmtError, match=r"order \[recipes, law\] must name domains"):
+        plan("scd", orders=[["recipes", "law"]])
+
+
+@given(st.lists(st.integers(0, 300), min_size=1), st.integers(1, 60))
+def test_shards_hold_every_line_once(lengths, repeats):
+    lines = ["x" * length for length in lengths] * repeats
+    assert sorted(i for shard in shards(lines) for i in shard) == list(range(len(lines)))

@@ -1,0 +1,39 @@
+import pytest
+
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.job import Resources
+from adaptmt.runtime.resources import Allocation, allocate
+
+LAPTOP, WORKSTATION = [{"CPU": 2}], [{"CPU": 16}]
+GPUS = [{"CPU": 0}, *[{"CPU": 8, "GPU": 1}] * 8]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nodes", "most", "expected"),
+    [
+        (Resources(), LAPTOP, 100, Allocation(2, cpus=1, gpus=0)),
+        (Resources(workers=1), LAPTOP, 100, Allocation(1, cpus=2, gpus=0)),
+        (Resources(), WORKSTATION, 100, Allocation(4, cpus=4, gpus=0)),
+        (Resources(), WORKSTATION, 2, Allocation(2, cpus=8, gpus=0)),
+        (Resources(), [{"CPU": 3}, {"CPU": 1}], 2, Allocation(2, cpus=1, gpus=0)),
+        (Resources(), GPUS, 100, Allocation(8, cpus=1, gpus=1)),
+        (Resources(), GPUS, 2, Allocation(2, cpus=1, gpus=1)),
+        (Resources(device="cpu"), GPUS, 2, Allocation(2, cpus=8, gpus=0)),
+    ],
+)
+def test_workers_follow_the_cluster(wanted, nodes, most, expected):
+    assert allocate(wanted, nodes, most) == expected
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nodes", "message"),
+    [
+        (Resources(workers=3), LAPTOP, "only 2 CPUs"),
+        (Resources(workers=9), GPUS, "only 8 GPUs"),
+        (Resources(device="gpu"), LAPTOP, "has no GPU"),
+        (Resources(), [{"CPU": 0}], "only 0 CPUs"),
+    ],
+)
+def test_what_the_cluster_can_never_give_is_refused(wanted, nodes, message):
+    with pytest.raises(AdaptmtError, match=message):
+        allocate(wanted, nodes, 1)

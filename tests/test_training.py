@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import tiny_models
+from adaptmt.continual import loop
+from adaptmt.continual.settings import ScdSettings, TrainSettings
+from adaptmt.continual.teaching import Lesson
+from adaptmt.continual.terms import Replay, Supervised
+from adaptmt.decoding.translator import Translator
+from adaptmt.errors import AdaptmtError
+from tiny_models import PAIRS
+
+SETTINGS = TrainSettings(
+    steps=8, learning_rate=3e-3, warmup_steps=2, batch_tokens=200, precision="fp32"
+)
+
+
+def supervised(model, pairs, settings=SETTINGS):
+    examples = list(model.vocabulary.encode_pairs(pairs).values())
+    return Supervised(examples, model.vocabulary.start, settings, seed=0)
+
+
+def train(model, checkpoint, settings=SETTINGS, extra=(), **options):
+    terms = [supervised(model, PAIRS[40:], settings), *extra]
+    return loop.train(model.network, terms, settings, 0, checkpoint, **options)
+
+
+def test_the_rate_warms_up_and_then_falls_with_the_square_root():
+    settings = TrainSettings(learning_rate=1.0, warmup_steps=4)
+    assert [settings.rate_at(step) for step in (0, 1, 3, 15, 63)] == [0.25, 0.5, 1.0, 0.5, 0.25]
+
+
+def test_an_epoch_shows_every_pair_once_and_the_next_is_in_another_order(load_model):
+    term = supervised(load_model("t5"), PAIRS, replace(SETTINGS, batches_per_step=1))
+    seen = [example for step in range(100) for example in term.draw(step)[0]]
+    first, second = seen[: len(PAIRS)], seen[len(PAIRS) : 2 * len(PAIRS)]
+    assert sorted(first) == sorted(second) == sorted(term.examples)
+    assert first != second
+
+
+def test_accumulated_steps_equal_a_plain_transformers_loop(load_model, model_folder, tmp_path):
+    settings = replace(SETTINGS, steps=3, dropout=0.0, batches_per_step=3)
+    model, (oracle, tokenizer) = load_model("t5"), tiny_models.load(model_folder("t5"))
+    term = supervised(model, PAIRS[40:], settings)
+    train(model, tmp_path / "checkpoint", settings)
+    optimizer = torch.optim.Adam(oracle.parameters(), betas=(0.9, 0.98))
+    for step, rate in enumerate([1.5e-3, 3e-3, 3e-3 * (2 / 3) ** 0.5]):
+        pairs = [PAIRS[40 + term.examples.index(x)] for batch in term.draw(step) for x in batch]
+        logits, labels = tiny_models.forced_logits("t5", oracle, tokenizer, pairs)
+        torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1).backward()
+        torch.nn.utils.clip_grad_norm_(oracle.parameters(), 1.0)
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+    torch.testing.assert_close(
+        model.pretrained.state_dict(), oracle.state_dict(), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_every_family_learns(family, precision, load_model, tmp_path):
+    model = load_model(family)
+    term = supervised(model, PAIRS[40:])
+    before = term(model.network, 0, 0)["cross_entropy"].value
+    train(model, tmp_path / "checkpoint", replace(SETTINGS, precision=precision))
+    assert term(model.network, 0, 0)["cross_entropy"].value < 0.95 * before
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, truncated):
+    settings, checkpoint = replace(SETTINGS, checkpoint_minutes=1e-9), tmp_path / "checkpoint"
+    undisturbed, resumed, steps = load_model("marian"), load_model("marian"), []
+    history = train(undisturbed, tmp_path / "other", settings)
+
+    def interrupt(finished):
+        if finished == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(load_model("marian"), checkpoint, settings, on_step=interrupt)
+    if truncated:
+        checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    assert train(resumed, checkpoint, settings, on_step=steps.append) == history
+    assert steps[0] == (1 if truncated else 6)
+    assert resumed.fingerprint == undisturbed.fingerprint
+
+
+def test_distillation_keeps_the_student_near_its_teacher(load_model, tmp_path):
+    settings, teacher = replace(SETTINGS, steps=25), Translator(load_model("t5"), "fp32")
+    lesson = Lesson.prepare(PAIRS[:24], teacher, None, "mean")
+    start, scd = teacher.vocabulary.start, ScdSettings(alpha=2.0, beta=0.0)
+    replay = Replay([lesson], teacher.network.head, start, settings, scd, seed=0)
+    drift = []
+    for extra in ([], [replay]):
+        student = load_model("t5")
+        train(student, tmp_path / "checkpoint", settings, extra)
+        log_probs = student.network.head(student.network(lesson.examples, start)).log_softmax(-1)
+        soft = teacher.log_probs(torch.cat(lesson.teacher_states))
+        drift.append((soft.exp() * (soft - log_probs)).sum())
+    assert drift[1] < 0.5 * drift[0]
+
+
+def test_a_loss_that_is_not_finite_stops_the_stage(load_model, tmp_path):
+    with pytest.raises(AdaptmtError, match="not finite at step"):
+        train(load_model("marian"), tmp_path / "checkpoint", replace(SETTINGS, learning_rate=1e30))
