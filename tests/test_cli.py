@@ -55,7 +55,7 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
     data, out = tmp_path / "domain", tmp_path / "store"
     data.mkdir()
     pairs = [
-        (f"{a[0]} {b[0]}", f"{a[1]} {b[1]}") for a, b in itertools.product(PAIRS[30:52], PAIRS[:12])
+        (f"{a[0]} {b[0]}", f"{a[1]} {b[1]}") for a, b in itertools.product(PAIRS[30:60], PAIRS[:12])
     ]
     for side, language in enumerate(("en", "de")):
         (data / f"train.{language}").write_text("".join(f"{p[side]}\n" for p in pairs), "utf-8")

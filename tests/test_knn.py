@@ -123,8 +123,8 @@ def test_screening_trusts_a_store_as_far_as_it_helps(translator, tmp_path):
         return screen(translator, retriever, dev, FitSettings(**options))
 
     dev = PAIRS[:6]
-    assert likeliest(dev, "same")[0].lambda_ == 0.9
-    assert likeliest([("Salt.", "x y z")], "useless")[0].lambda_ == 0.05
+    assert [each.lambda_ for each in likeliest(dev, "same")] == [0.7, 0.8, 0.9]
+    assert [each.lambda_ for each in likeliest([("Salt.", "x y z")], "useless")] == [0.1, 0.2, 0.3]
     assert likeliest(dev, "fixed", k=3, tau=7.0, lambda_=0.25) == [Mixing(3, 7.0, 0.25)]
 
 

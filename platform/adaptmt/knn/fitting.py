@@ -15,7 +15,7 @@ from adaptmt.knn import shard
 from adaptmt.knn.datastore import Retriever
 from adaptmt.knn.mixing import Mixing
 
-LAMBDAS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+LAMBDAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 TAU_FACTORS = tuple(2.0**power for power in range(-6, 3))  # times the median nearest distance
 MAX_K = 256
 CHUNK = 256
@@ -26,8 +26,8 @@ class FitSettings:
     k: int = 8
     tau: float | None = None  # None is fitted
     lambda_: float | None = None
-    candidates: int = 3  # how many of the likeliest settings are then decoded
-    dev_limit: int = 300
+    candidates: int = 3  # how many settings are then decoded
+    dev_limit: int = 500
 
     def __post_init__(self) -> None:
         require_positive(self, "k", "tau", "candidates", "dev_limit")
@@ -39,7 +39,11 @@ class FitSettings:
 def screen(
     translator: Translator, retriever: Retriever, dev: Sequence[Pair], settings: FitSettings
 ) -> list[Mixing]:
-    """The likeliest lambdas, each at its best tau, best first."""
+    """The likeliest lambda and the next ones up, each at its likeliest tau.
+
+    Likelihood charges for lambda at every token where retrieval is wrong, but search suffers only
+    where the choice changes. So the best BLEU tends to lie at a higher lambda.
+    """
     tensors, kept = shard.entries(translator, dev)
     require(bool(kept), "tau and lambda cannot be fitted: no dev pair fits the model.")
     queries = tensors["keys"].float().to(translator.device)
@@ -62,4 +66,5 @@ def screen(
         max((Mixing(settings.k, tau, lambda_) for tau in taus), key=likelihood)
         for lambda_ in (LAMBDAS if settings.lambda_ is None else [settings.lambda_])
     ]
-    return sorted(best, key=likelihood, reverse=True)[: settings.candidates]
+    first = min(best.index(max(best, key=likelihood)), max(len(best) - settings.candidates, 0))
+    return best[first : first + settings.candidates]

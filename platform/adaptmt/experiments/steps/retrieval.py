@@ -11,10 +11,10 @@ from adaptmt.evaluation.scores import score
 from adaptmt.experiments.engine import Engine, retriever_of
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import SCRATCH, Lane, Part, Step
-from adaptmt.experiments.steps.translation import Score
+from adaptmt.experiments.steps.translation import Score, gather, translating_parts
 from adaptmt.experiments.store import summary_of
 from adaptmt.experiments.system import System
-from adaptmt.files import read_json, read_own_lines, write_json
+from adaptmt.files import read_json, write_json
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.fitting import FitSettings, screen
@@ -133,27 +133,28 @@ class Fit(Step):
     unaided: Score | None  # dev without retrieval
 
     def parts(self, root: Path) -> list[Part]:
-        screening, candidates = self.screening, self.screening.candidates(root)
-        if len(candidates) == 1 and self.unaided is None:
-            return []
+        screening, parts = self.screening, []
         engine, datastore = screening.system.engine(root), screening.index.datastore(root)
-        lines, parts = screening.dev.sources.lines, []
-        for number, mixing in enumerate(candidates):
+        for mixing, folder in self._trials(root).items():
             trial = replace(engine, datastore=replace(datastore, mixing=mixing))
-            target = self.folder(root) / SCRATCH / f"{number}.txt"
-            parts.append(Part(target, partial(trial.write_translations, lines), len(lines)))
+            parts += translating_parts(trial, screening.dev.sources, folder)
         return parts
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
-        screening, candidates = self.screening, self.screening.candidates(root)
+        dev, first = self.screening.dev, self.screening.candidates(root)[0]
         bleu: dict[Mixing, float] = {}
         if self.unaided is not None:
-            bleu[replace(candidates[0], lambda_=0.0)] = summary_of(self.unaided, root)["bleu"]
-        references, language = screening.dev.targets.lines, screening.system.tgt
-        for mixing, part in zip(candidates, parts, strict=False):
-            bleu[mixing] = score(read_own_lines(part.target), references, language)["bleu"]
-        best = max(bleu, key=bleu.__getitem__, default=candidates[0])
+            bleu[replace(first, lambda_=0.0)] = summary_of(self.unaided, root)["bleu"]
+        for mixing, folder in self._trials(root).items():
+            hypotheses = gather(dev.sources, folder)
+            bleu[mixing] = score(hypotheses, dev.targets.lines, self.screening.system.tgt)["bleu"]
+        best = max(bleu, key=bleu.__getitem__, default=first)
         datastore = replace(self.index.datastore(root), mixing=best)
         datastore.save(self.folder(root))
         trials = [mixing.to_json() | {"dev_bleu": value} for mixing, value in bleu.items()]
         return {"keys": datastore.size, **best.to_json(), "trials": trials}
+
+    def _trials(self, root: Path) -> dict[Mixing, Path]:
+        """The candidates to decode, each with its folder. A fixed lambda leaves no choice."""
+        candidates = [] if self.unaided is None else self.screening.candidates(root)
+        return {each: self.folder(root) / SCRATCH / str(each.lambda_) for each in candidates}

@@ -7,10 +7,30 @@ from typing import Any
 
 from adaptmt.corpus.text import Text
 from adaptmt.evaluation.scores import score
+from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import SCRATCH, Part, Step
 from adaptmt.experiments.system import System
 from adaptmt.files import read_own_lines, write_lines
+
+
+def translating_parts(engine: Engine, text: Text, folder: Path) -> list[Part]:
+    return [
+        Part(
+            folder / f"{number}.txt",
+            partial(engine.write_translations, [text.lines[i] for i in shard]),
+            len(shard),
+        )
+        for number, shard in enumerate(shards(text.lines))
+    ]
+
+
+def gather(text: Text, folder: Path) -> list[str]:
+    """What `translating_parts` wrote, back in the order of the text."""
+    found: dict[int, str] = {}
+    for number, shard in enumerate(shards(text.lines)):
+        found.update(zip(shard, read_own_lines(folder / f"{number}.txt"), strict=True))
+    return [found[index] for index in range(len(text))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,21 +47,10 @@ class Translation(Step):
         return read_own_lines(self.path(root))
 
     def parts(self, root: Path) -> list[Part]:
-        engine = self.system.engine(root)
-        return [
-            Part(
-                self.folder(root) / SCRATCH / f"{number:05}.txt",
-                partial(engine.write_translations, [self.text.lines[i] for i in shard]),
-                len(shard),
-            )
-            for number, shard in enumerate(shards(self.text.lines))
-        ]
+        return translating_parts(self.system.engine(root), self.text, self.folder(root) / SCRATCH)
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
-        found: dict[int, str] = {}
-        for part, shard in zip(parts, shards(self.text.lines), strict=True):
-            found.update(zip(shard, read_own_lines(part.target), strict=True))
-        write_lines(self.path(root), (found[index] for index in range(len(self.text))))
+        write_lines(self.path(root), gather(self.text, self.folder(root) / SCRATCH))
         return {"lines": len(self.text)}
 
 
