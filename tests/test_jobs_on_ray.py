@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import os
 import shutil
 import signal
 import time
@@ -149,6 +150,14 @@ def test_a_rerun_does_no_work_and_adds_nothing_to_mlflow(job):
     planned, _, finished, *_ = done.stderr.split()
     assert planned == finished
     assert (tracked(job.output), results_of(job.output)) == (before, job.rows)
+
+
+def test_a_tracking_server_that_is_down_does_not_end_a_job_or_show_its_password(job):
+    uri = f"http://me:secret@127.0.0.1:{shell.free_port()}"
+    environment = os.environ | {"MLFLOW_TRACKING_URI": uri, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+    done = adaptmt(*job.command, f"output={job.output}", env=environment)
+    assert "MLflow failed" in done.stderr and "BLEU on test" in done.stdout
+    assert "secret" not in done.stderr + done.stdout
 
 
 def test_a_dry_run_counts_steps_and_writes_nothing(job, tmp_path):

@@ -126,6 +126,11 @@ def test_stored_steps_keep_their_names():
     assert Translation(base, Text(("Hello.",))).name == "translation-97e1744f1a2cab69f211"
 
 
+def test_a_one_way_model_is_asked_for_its_reverse(plan, model_folder):
+    with pytest.raises(AdaptmtError, match=r"needs a `reverse_model`.*cannot translate de to en"):
+        plan("iter-knn", model=str(model_folder("t5")))
+
+
 def test_an_order_of_unknown_domains_is_refused(plan):
     with pytest.raises(AdaptmtError, match=r"order \[recipes, law\] must name domains"):
         plan("scd", orders=[["recipes", "law"]])

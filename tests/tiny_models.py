@@ -49,6 +49,8 @@ def build(family, folder):
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder)
+    if family in TARGET_TAG:
+        tokenizer.tgt_lang = None  # as on the hub
     tokenizer.save_pretrained(folder)
 
 
@@ -72,6 +74,8 @@ def forced_logits(family, model, tokenizer, pairs):
 
 def forced(family, model, tokenizer, pairs, **options):
     sources, targets = zip(*pairs, strict=True)
+    if family in TARGET_TAG:
+        tokenizer.tgt_lang = TARGET_TAG[family].strip("_")
     if family == "fsmt":
         ids = {token: id_ for id_, token in tokenizer.decoder.items()}
         german = hf.FSMTTokenizer(
@@ -161,7 +165,7 @@ def _marian(raw, tags=()):
 
 def _mbart(raw):
     vocabulary = [("<unk>", 0.0), ("<s>", 0.0), ("</s>", 0.0), *_pieces(raw)]
-    tokenizer = hf.MBart50Tokenizer(vocab=vocabulary, src_lang="en_XX", tgt_lang="de_DE")
+    tokenizer = hf.MBart50Tokenizer(vocab=vocabulary, src_lang="en_XX")
     config = hf.MBartConfig(vocab_size=len(tokenizer), decoder_start_token_id=2, **SHAPE)
     return tokenizer, hf.MBartForConditionalGeneration(config)
 
@@ -169,14 +173,14 @@ def _mbart(raw):
 def _m2m100(raw):
     tokens = [*FAIRSEQ_SPECIAL, *(piece for piece, _ in _pieces(raw))]
     vocabulary = _write_vocabulary(raw / "vocab.json", tokens)
-    tokenizer = hf.M2M100Tokenizer(vocabulary, str(raw / "joint.model"), "en", "de")
+    tokenizer = hf.M2M100Tokenizer(vocabulary, str(raw / "joint.model"), "en")
     config = hf.M2M100Config(vocab_size=len(tokens) + 108, **SHAPE)
     return tokenizer, hf.M2M100ForConditionalGeneration(config)
 
 
 def _nllb(raw):
     vocabulary, merges = _bpe(FAIRSEQ_SPECIAL, tokenizers.pre_tokenizers.Metaspace())
-    tokenizer = hf.NllbTokenizer(vocabulary, merges, src_lang="eng_Latn", tgt_lang="deu_Latn")
+    tokenizer = hf.NllbTokenizer(vocabulary, merges, src_lang="eng_Latn")
     config = hf.M2M100Config(vocab_size=len(tokenizer), **SHAPE)
     return tokenizer, hf.M2M100ForConditionalGeneration(config)
 

@@ -41,7 +41,7 @@ def build(
         )
         store = Store(out / WORK)
         with store.lock():
-            finish(in_order([goal]), store, resources)
+            finish(in_order([goal]), [weights.found], store, resources)
             write_json(out / REPORT, {"step": goal.name} | summary_of(goal, store.root))
             Datastore.open(goal.folder(store.root)).export(out)
     remove(out / WORK)

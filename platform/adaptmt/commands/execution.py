@@ -11,12 +11,14 @@ from adaptmt.experiments.step import Lane, Step
 from adaptmt.experiments.steps.retrieval import Index
 from adaptmt.experiments.store import Store
 from adaptmt.knn.approximate import load_faiss
+from adaptmt.models.source import ModelSource
 from adaptmt.runtime import cluster
 from adaptmt.runtime.runner import RayRunner, WorkerError
 
 
 def finish(
     steps: Sequence[Step],
+    models: Sequence[ModelSource],
     store: Store,
     resources: Resources,
     after_wave: Callable[[], None] = lambda: None,
@@ -28,6 +30,8 @@ def finish(
         return
     if any(isinstance(step, Index) for step in steps):
         load_faiss()  # better missed now than after hours of back-translation
+    for model in models:
+        model.all_files()  # downloads here, where the user sees the progress
     log = store.output / "logs" / "ray.log"
     with noise_to(log), cluster.connect() as nodes:
         runner = RayRunner(resources, nodes)

@@ -30,7 +30,7 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     with store.lock():
         mirror = Mirror(job_file.stem, flat_settings(job), plan, store)
         try:
-            finish(plan.steps, store, job.resources, mirror.update)
+            finish(plan.steps, plan.models, store, job.resources, mirror.update)
         except BaseException as error:
             mirror.stop("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
             raise

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +17,8 @@ class Signals:
     source_prefix: list[int] = field(default_factory=list)
     # The decoder is forced to begin with these.
     target_prefix: list[int] = field(default_factory=list)
-    # Set where the tokenizer would encode targets with the source vocabulary.
-    target_tokenizer: Any = None
+    # How to encode targets, where that differs from sources.
+    target_tokenizer: Callable[..., Any] | None = None
 
 
 def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
@@ -41,8 +41,8 @@ def marian(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
     tags = {tag.strip("><"): tag for tag in tokenizer.supported_language_codes}
     if not tags:
         _check_marian_side(tgt, tokenizer.target_lang, "target")
-        return Signals()
-    return Signals([tokenizer.convert_tokens_to_ids(tags[pick(tgt, tags, "target")])])
+    prefix = [tokenizer.convert_tokens_to_ids(tags[pick(tgt, tags, "target")])] if tags else []
+    return Signals(prefix, [], lambda lines, **options: tokenizer(text_target=lines, **options))
 
 
 def tagged(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:

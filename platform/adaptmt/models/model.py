@@ -46,10 +46,14 @@ class Model:
     def fingerprint(self) -> str:
         """Names the weights and the vocabulary, whatever files they came from."""
         tokens = sorted(self.vocabulary.tokenizer.get_vocab().items())
-        sha = hashlib.sha256(json.dumps(tokens).encode())
-        for parameter in self.network.parameters():
-            sha.update(parameter.detach().cpu().contiguous().numpy().data)
-        return sha.hexdigest()
+        # A sorted set, so that a library that reorders or ties weights anew changes nothing.
+        # Tables of positions may be computed on loading, with each platform's rounding.
+        weights = {
+            hashlib.sha256(weight.detach().cpu().contiguous().numpy().data).hexdigest()
+            for name, weight in self.pretrained.named_parameters()
+            if "embed_positions" not in name
+        }
+        return hashlib.sha256(json.dumps([tokens, sorted(weights)]).encode()).hexdigest()
 
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder."""

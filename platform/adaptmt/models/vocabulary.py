@@ -38,12 +38,10 @@ class Vocabulary:
 
     def encode_sources(self, lines: Sequence[str]) -> list[Tokens]:
         prefix = self._signals.source_prefix
-        return [prefix + tokens for tokens in self._encode(self.tokenizer, lines, "text")]
+        return [prefix + tokens for tokens in self._encode(self.tokenizer, lines)]
 
     def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
-        if self._signals.target_tokenizer is not None:
-            return self._encode(self._signals.target_tokenizer, lines, "text")
-        return self._encode(self.tokenizer, lines, "text_target")
+        return self._encode(self._signals.target_tokenizer or self.tokenizer, lines)
 
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> dict[int, Example]:
         """The pairs that fit the model, by their index."""
@@ -62,18 +60,18 @@ class Vocabulary:
         )
         return " ".join(text.split())
 
-    def _encode(self, tokenizer: Any, lines: Sequence[str], side: str) -> list[Tokens]:
+    def _encode(self, tokenizer: Any, lines: Sequence[str]) -> list[Tokens]:
         if not lines:
             return []
         encoded = tokenizer(
-            **{side: list(lines)},
+            list(lines),
             add_special_tokens=False,
             split_special_tokens=True,
             return_attention_mask=False,
             verbose=False,
         )
         # A `</s>` in the user's text must not end the sentence.
-        unknown = tokenizer.unk_token_id
+        unknown = self.tokenizer.unk_token_id
         return [
             [*(unknown if token in self._control else token for token in tokens), self.eos]
             for tokens in encoded["input_ids"]

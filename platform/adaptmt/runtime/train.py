@@ -40,6 +40,8 @@ def run(parts: list[Part], allocation: Allocation) -> None:
 
 
 def _fit(parts: list[Part], allocation: Allocation) -> None:
+    if not parts:  # the workers failed only after writing the last one
+        return
     backend = "nccl" if allocation.gpus else "gloo"
     # Ray Train wants a folder that all nodes see, though we keep nothing there.
     with tempfile.TemporaryDirectory(dir=parts[0].target.parent.parent, prefix=".train-") as folder:

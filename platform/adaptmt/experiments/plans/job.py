@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from adaptmt.corpus.domain import Domain, find_domains
+from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import BACK_TRANSLATING_METHODS, CONTINUAL_METHODS, Job
 from adaptmt.experiments.plans import retrieval
 from adaptmt.experiments.plans.continual import Curriculum, Order, orders_of
 from adaptmt.experiments.step import Step, in_order
 from adaptmt.experiments.steps.translation import Score, Translation
 from adaptmt.experiments.system import Pretrained, System
+from adaptmt.models.source import ModelSource
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Course:
 @dataclass(frozen=True)
 class Plan:
     courses: list[Course]
+    models: list[ModelSource]  # the pretrained ones that it starts from
 
     @property
     def steps(self) -> list[Step]:
@@ -47,23 +50,24 @@ class Plan:
 
 def plan_job(job: Job) -> Plan:
     domains = find_domains(job.data, job.domains, job.src, job.tgt)
-    base = _pretrained(job, job.model, job.src, job.tgt)
-    courses = []
-    for method in job.methods:
-        for order, systems, scored in _systems(job, method, base, domains):
-            course = Course(method, order, systems, [])
-            course.measurements.extend(_measurements(job, course, scored))
-            courses.append(course)
-    return Plan(courses)
-
-
-def _pretrained(job: Job, model: str, src: str, tgt: str) -> System:
-    seed = job.seed if job.decode.sample else None
-    return System(Pretrained.find(model, src, tgt), src, tgt, job.decode, seed)
+    forward = backward = Pretrained.find(job.model, job.src, job.tgt)
+    if set(job.methods) & set(BACK_TRANSLATING_METHODS):
+        try:
+            backward = Pretrained.find(job.reverse_model or job.model, job.tgt, job.src)
+        except AdaptmtError as error:
+            raise AdaptmtError(f"back-translation needs a `reverse_model`, and {error}") from None
+    base = System(forward, job.src, job.tgt, job.decode, job.seed if job.decode.sample else None)
+    reverse = replace(base, weights=backward, src=job.tgt, tgt=job.src)
+    courses = [
+        Course(method, order, systems, list(_measurements(job, method, systems, scored)))
+        for method in job.methods
+        for order, systems, scored in _systems(job, method, base, reverse, domains)
+    ]
+    return Plan(courses, list(dict.fromkeys([forward.found, backward.found])))
 
 
 def _systems(
-    job: Job, method: str, base: System, domains: dict[str, Domain]
+    job: Job, method: str, base: System, reverse: System, domains: dict[str, Domain]
 ) -> Iterator[tuple[Order, dict[int, System], Sequence[Domain]]]:
     """For each course of a method: its order, its systems by stage, and the domains to score."""
     everything = list(domains.values())
@@ -75,10 +79,9 @@ def _systems(
             stages = range(1, len(order) + 1)
             yield order, {n: curriculum.after(method, order[:n]) for n in stages}, everything
     elif method in BACK_TRANSLATING_METHODS:
-        backward = _pretrained(job, job.reverse_model or job.model, job.tgt, job.src)
         rounds = job.knn.rounds if method == "iter-knn" else 1
         for name, domain in domains.items():
-            systems = retrieval.iterated(base, backward, domain, job.knn.fit, rounds, job.seed)
+            systems = retrieval.iterated(base, reverse, domain, job.knn.fit, rounds, job.seed)
             yield (name,), dict(enumerate(systems, 1)), [domain]
     else:
         for name, domain in domains.items():
@@ -88,12 +91,14 @@ def _systems(
             yield (name,), {1: replace(base, datastore=store)}, [domain]
 
 
-def _measurements(job: Job, course: Course, domains: Sequence[Domain]) -> Iterator[Measurement]:
+def _measurements(
+    job: Job, method: str, systems: dict[int, System], domains: Sequence[Domain]
+) -> Iterator[Measurement]:
     for domain in domains:
         for split in job.eval.splits:
             pairs, name = getattr(domain, split).head(job.eval.limit), domain.folder.name
-            for stage, system in course.systems.items():
-                label = f"{course.title}, stage {stage}: {name} {split}"
+            for stage, system in systems.items():
+                label = f"{name} {split}, {method} stage {stage}"
                 translation = Translation(system, pairs.sources, label=label)
                 score = Score(translation, pairs.targets, label=label)
                 yield Measurement(stage, name, split, score)
