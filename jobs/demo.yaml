@@ -11,6 +11,7 @@ train:
   warmup_steps: 5
   learning_rate: 5e-4
   batch_tokens: 300
+  dropout: 0
 
 knn:
   rounds: 2

@@ -12,6 +12,7 @@ train:
   steps: 150
   learning_rate: 3e-4
   warmup_steps: 30
+  dropout: 0 # better on dev in a stage this short; remove it for longer ones
   batch_tokens: 600
   batches_per_step: 2 # shared among the workers, so also the most workers that a stage uses
 
