@@ -60,6 +60,17 @@ def test_batched_equals_unbatched(family, sample, load_model):
     assert len(set(map(len, batched))) > 1, "no sentence was dropped before the others"
 
 
+def test_batches_on_several_threads_give_what_one_thread_gives(translator):
+    options = DecodeSettings(batch_tokens=64)
+    alone = translator.translate(LINES, options)
+    torch.set_num_threads(2)
+    try:
+        assert translator.translate(LINES, options) == alone
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
 def test_a_beams_score_is_its_forced_score(translator):
     sources = translator.vocabulary.encode_sources(LINES[:4])
     for source, found in zip(sources, translator.search(sources, DecodeSettings()), strict=True):

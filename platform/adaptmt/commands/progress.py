@@ -30,11 +30,8 @@ def progress_of(wave: Wave, heading: str) -> Iterator[None]:
     bar = Progress(
         *columns, console=console(), transient=True, redirect_stdout=False, redirect_stderr=False
     )
-    task, stop, started = (
-        bar.add_task(description, total=total),
-        threading.Event(),
-        time.monotonic(),
-    )
+    task = bar.add_task(description, total=total)
+    stop, started = threading.Event(), time.monotonic()
 
     def follow() -> None:
         while not stop.wait(POLL_SECONDS if live else PLAIN_UPDATE_SECONDS):

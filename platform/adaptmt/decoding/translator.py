@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
 
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
 from adaptmt.decoding.search import DecodeSettings, Hypothesis, Scorer, search
+from adaptmt.decoding.threads import side_by_side
 from adaptmt.models.batch import Example, Tokens, token_batches
 from adaptmt.models.model import Model
 from adaptmt.models.network import frozen_copy
@@ -51,7 +52,6 @@ class Translator:
         joined = {line: " ".join(islice(outputs, len(each))) for line, each in pieces.items()}
         return [joined.get(line, "").strip() for line in lines]
 
-    @torch.inference_mode()
     def search(
         self,
         sources: Sequence[Tokens],
@@ -63,11 +63,15 @@ class Translator:
         lengths = [max(len(source), MIN_BATCH_LENGTH) for source in sources]
         by_length = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
         budget = settings.batch_tokens or BATCH_TOKENS[self.device.type]
-        found: dict[int, Hypothesis] = {}
-        for batch in token_batches(lengths, budget, by_length):
+        batches = token_batches(lengths, budget, by_length)
+
+        @torch.inference_mode()
+        def decode(batch: list[int]) -> list[Hypothesis]:
             rows = [sources[index] for index in batch]
-            hypotheses = search(self.model, self.network, scorer, rows, settings, seed)
-            found.update(zip(batch, hypotheses, strict=True))
+            return search(self.model, self.network, scorer, rows, settings, seed)
+
+        decoded = side_by_side(decode, batches, self.device)
+        found = dict(zip(chain(*batches), chain(*decoded), strict=True))
         return [found[index] for index in range(len(sources))]
 
     @torch.no_grad()

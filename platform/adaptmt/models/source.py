@@ -35,7 +35,8 @@ class ModelSource:
         folder = self.small_files()
         for pattern in WEIGHT_FILES:
             if self.revision is not None:
-                _download(self.name, self.revision, [pattern])
+                cached = any(folder.glob(pattern))  # perhaps only some shards, so still ask
+                _download(self.name, self.revision, [pattern], quiet=cached)
             if any(folder.glob(pattern)):
                 return folder
         raise AdaptmtError(f"{self.name} holds no weights: no {' or '.join(WEIGHT_FILES)}.")
@@ -51,12 +52,12 @@ class ModelSource:
         return sha.hexdigest()
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+def _download(name: str, revision: str | None, patterns: list[str], quiet: bool = True) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     try:
-        with disable_progress_bars() if patterns[0] not in WEIGHT_FILES else nullcontext():
+        with disable_progress_bars() if quiet else nullcontext():
             return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]

@@ -22,11 +22,10 @@ def points_of(course: Course, rows: list[Row], store: Store) -> Points:
     points: Points = {}
     scores = defaultdict(list)
     for row in rows:
+        split, domain = row["split"], safe_name(row["domain"])
         for metric in ("bleu", "chrf"):
-            points[f"{row['split']}/{metric}/{safe_name(row['domain'])}", row["stage"]] = row[
-                metric
-            ]
-            scores[f"{row['split']}/mean_{metric}", row["stage"]].append(row[metric])
+            points[f"{split}/{metric}/{domain}", row["stage"]] = row[metric]
+            scores[f"{split}/mean_{metric}", row["stage"]].append(row[metric])
     domains = len({each.domain for each in course.measurements})
     points |= {key: fmean(values) for key, values in scores.items() if len(values) == domains}
 
