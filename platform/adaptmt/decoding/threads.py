@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import torch
 
-Batch, Result = TypeVar("Batch"), TypeVar("Result")
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
 
 MAX_BATCHES_AT_ONCE = 4  # each has its own cache, and all share Python's lock
 
