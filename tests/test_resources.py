@@ -2,7 +2,8 @@ import pytest
 
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Resources
-from adaptmt.runtime.resources import Allocation, allocate
+from adaptmt.runtime.resources import Allocation, allocate, launchable_nodes
+from shell import ROOT
 
 LAPTOP, WORKSTATION = [{"CPU": 2}], [{"CPU": 16}]
 GPUS = [{"CPU": 0}, *[{"CPU": 8, "GPU": 1}] * 8]
@@ -23,6 +24,13 @@ GPUS = [{"CPU": 0}, *[{"CPU": 8, "GPU": 1}] * 8]
 )
 def test_workers_follow_the_cluster(wanted, nodes, most, expected):
     assert allocate(wanted, nodes, most) == expected
+
+
+def test_a_launched_cluster_counts_the_workers_that_it_has_yet_to_start(tmp_path):
+    nodes = launchable_nodes(ROOT / "cluster.yaml")
+    assert allocate(Resources(), nodes, 100) == Allocation(8, cpus=1, gpus=1)
+    (tmp_path / "empty.yaml").write_text("{}")
+    assert launchable_nodes(tmp_path / "empty.yaml") == launchable_nodes(tmp_path / "none") == []
 
 
 @pytest.mark.parametrize(

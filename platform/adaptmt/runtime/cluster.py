@@ -13,10 +13,10 @@ import torch
 import adaptmt
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.runtime import environment
-from adaptmt.runtime.resources import Node
+from adaptmt.runtime.resources import Node, launchable_nodes
 
 CONNECT_SECONDS = 5
-MAX_NODES_A_GROUP = 1024  # stands in for an autoscaler group without a limit
+LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it on the head
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def connect() -> Iterator[list[Node]]:
         import ray
 
         try:
-            yield _possible_nodes()
+            yield (launchable_nodes(LAUNCH_CONFIG.expanduser()) if address else []) or _live_nodes()
         finally:
             ray.shutdown()
 
@@ -73,15 +73,7 @@ def _join(address: str) -> None:
         raise AdaptmtError(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
-def _possible_nodes() -> list[Node]:
+def _live_nodes() -> list[Node]:
     import ray
 
-    # Ray has no public call for the autoscaler's limits.
-    autoscaler = ray._private.state.state.get_cluster_config()
-    if autoscaler is not None and autoscaler.node_group_configs:
-        return [
-            dict(group.resources)
-            for group in autoscaler.node_group_configs
-            for _ in range(group.max_count if group.max_count >= 0 else MAX_NODES_A_GROUP)
-        ]
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from ruamel.yaml import YAML
 
 from adaptmt.errors import require
 from adaptmt.experiments.job import Resources
@@ -27,6 +29,21 @@ class Allocation:
         torch.set_num_threads(self.cpus)
         if not self.gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def launchable_nodes(launch_config: Path) -> list[Node]:
+    """Every node that a cluster made by `ray up` may have. Ray has no call that tells this."""
+    config = YAML(typ="safe").load(launch_config) if launch_config.is_file() else None
+    if not config or "available_node_types" not in config:
+        return []
+    kinds, most = config["available_node_types"], config.get("max_workers", 0)
+    workers = [
+        kind.get("resources", {})
+        for kind in kinds.values()
+        for _ in range(kind.get("max_workers", 0))
+    ]
+    workers.sort(key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)), reverse=True)
+    return [kinds[config["head_node_type"]].get("resources", {}), *workers[:most]]
 
 
 def allocate(wanted: Resources, nodes: Sequence[Node], most: int) -> Allocation:
