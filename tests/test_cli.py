@@ -2,6 +2,7 @@ import itertools
 import os
 import shutil
 import sys
+from functools import partial
 
 import pytest
 
@@ -69,11 +70,11 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
     # With no dev files some pairs were held out for fitting, and none may be lost to that.
     assert sorted(pair for each in store.shards for pair in shard.read_pairs(each)) == sorted(pairs)
 
-    source, target = pairs[0]
-    assert (
-        adaptmt("translate", *direction, "--datastore", out, input=source).stdout == f"{target}\n"
-    )
-    assert adaptmt("translate", *direction, input=source).stdout != f"{target}\n"
+    # The tiny model hardly reads its source, and can say these sentences only by retrieval.
+    stored = tuple(target for _, target in PAIRS[30:60])
+    translate = partial(adaptmt, "translate", *direction, input=pairs[0][0])
+    assert translate("--datastore", out).stdout.startswith(stored)
+    assert not translate().stdout.startswith(stored)
 
     assert adaptmt(*build).stdout == report
     assert "already holds another datastore" in adaptmt(*build, "--k=2", ok=False).stderr

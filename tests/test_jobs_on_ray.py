@@ -209,10 +209,10 @@ def test_an_interrupted_job_stops_cleanly_and_continues_to_the_same_results(job,
     output = tmp_path / "output"
     arguments = [*job.command, f"output={output}", "methods=[base,finetune]", "domains=[recipes]"]
     with shell.background(*ADAPTMT, *arguments, log=tmp_path / "log") as process:
-        shell.wait_for(lambda: list(output.glob("steps/.train-*")))
+        shell.wait_for(lambda: list(output.glob("steps/.train-*/rendezvous")))
         family = shell.family_of(process)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) != 0
+        assert process.wait(60) == 130
         _, alive = psutil.wait_procs(family, timeout=20)
         assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     interrupted = tracked(output)

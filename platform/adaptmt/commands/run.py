@@ -32,7 +32,7 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
         try:
             finish(plan.steps, plan.models, store, job.resources, mirror.update)
         except BaseException as error:
-            mirror.stop("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+            mirror.stop("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         rows = [row for course in plan.courses for row in rows_of(course, store)]
         write_json_lines(store.output / RESULTS, rows)

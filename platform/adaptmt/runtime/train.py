@@ -4,6 +4,7 @@ Checkpoints live in the step store and not with Ray, so any later run can pick o
 """
 
 import logging
+import signal
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ def _fit(parts: list[Part], allocation: Allocation) -> None:
     # Ray Train wants a folder that all nodes see, though we keep nothing there.
     with tempfile.TemporaryDirectory(dir=parts[0].target.parent.parent, prefix=".train-") as folder:
         on_loopback = ray.util.get_node_ip_address() == "127.0.0.1"
-        TorchTrainer(
+        trainer = TorchTrainer(
             _train_stages,
             train_loop_config={"parts": ray.put(parts), "allocation": allocation},
             scaling_config=ScalingConfig(
@@ -58,7 +59,15 @@ def _fit(parts: list[Part], allocation: Allocation) -> None:
             if on_loopback
             else TorchConfig(backend),
             run_config=RunConfig(name="stages", storage_path=folder),
-        ).fit()
+        )
+        # Ray Train takes over Ctrl-C for good, and answers it by exiting with status 0.
+        handler = signal.getsignal(signal.SIGINT)
+        try:
+            trainer.fit()
+        except SystemExit:
+            raise KeyboardInterrupt from None
+        finally:
+            signal.signal(signal.SIGINT, handler)
 
 
 def _train_stages(config: dict[str, Any]) -> None:
