@@ -75,9 +75,11 @@ def test_ray_address_joins_the_cluster_and_a_tracking_uri_replaces_the_local_rec
         "RAY_ADDRESS": f"127.0.0.1:{head.port}",
         "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/team.db",
     }
-    shell.adaptmt("run", *job, "methods=[bt-knn,parallel-knn]", env=environment, cwd=tmp_path)
+    job += ["methods=[base,bt-knn,parallel-knn]", "knn.lambda=0"]
+    shell.adaptmt("run", *job, env=environment, cwd=tmp_path)
     output = tmp_path / "runs/iter_knn"
-    assert [row["method"] for row in results_of(output)] == ["bt-knn", "parallel-knn"]
+    base, *with_lambda_zero = ((output / r["hypotheses"]).read_bytes() for r in results_of(output))
+    assert with_lambda_zero == [base, base]
     assert f"127.0.0.1:{head.port}" in (output / "logs/ray.log").read_text()
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "team.db"]
 

@@ -21,6 +21,8 @@ class Model:
         import transformers
 
         transformers.logging.disable_progress_bar()
+        # It warns needlessly of every Flan-T5's untied weights. Missing ones are checked below.
+        transformers.logging.set_verbosity_error()
         self.source = source
         self.vocabulary = Vocabulary(source, src, tgt)
         try:
