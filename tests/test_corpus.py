@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptmt.corpus.domain import SAMPLE, Domain, find_domains
+from adaptmt.corpus.domain import SAMPLE, Domain, domain_names, in_directions
 from adaptmt.corpus.lines import MAX_LINE_BYTES, stream_lines
 from adaptmt.errors import AdaptmtError
 
@@ -76,11 +76,30 @@ def test_training_leaves_out_empty_and_held_out_pairs_and_says_so(tmp_path, capl
 
 def test_an_unknown_domain_lists_the_known_ones():
     with pytest.raises(AdaptmtError, match="It has: football, recipes, tenancy"):
-        find_domains(SAMPLE, ["recipe"], "en", "de")
+        domain_names(SAMPLE, ["recipe"], "en")
+
+
+def test_a_star_stands_for_every_other_language_in_the_folder(tmp_path):
+    for name in ("dev.en", "dev.fr", "test.pt-BR", "dev.en.bak", "dev.fr~", "notes.txt"):
+        (tmp_path / name).touch()
+    found = in_directions(tmp_path, ["*>en", "fr>en", "en>fr"])
+    assert [each.name.split(":")[1] for each in found] == ["fr-en", "pt-BR-en", "en-fr"]
+    assert in_directions(tmp_path, ["fr>en"])[0].name == tmp_path.name
+
+
+def test_the_pool_is_the_largest_source_text_and_holds_no_scored_sentence(tmp_path):
+    def pool(name, text):
+        (tmp_path / name).write_text(text)
+        return Domain(tmp_path, "en", "de").pool.lines
+
+    assert pool("dev.en", "a\n") == ("a",)
+    assert pool("train.en", "a\nb\n\nc\n") == ("b", "c")
+    assert pool("test.en", "c\n") == ("b",)
+    assert pool("unlabelled.en", "c\nd\n") == ("d",)
 
 
 def test_no_sentence_of_the_sample_comes_twice():
-    domains = find_domains(SAMPLE, None, "en", "de").values()
+    domains = [Domain(SAMPLE / name, "en", "de") for name in domain_names(SAMPLE, None, "en")]
     pairs = [
         pair for each in domains for split in (each.train, each.dev, each.test) for pair in split
     ]

@@ -34,6 +34,17 @@ def test_overrides_replace_single_keys(load):
     assert (job.orders, job.tgt, job.output) == ([["law", "it"]], "no", Path("007"))
 
 
+def test_a_variant_is_the_job_with_one_method_and_its_own_settings(load):
+    text = MINIMAL + "variants:\n  a0.1:\n    method: scd\n    scd: {alpha: 0.1}\n"
+    job = load("scd.beta=0.2", "seeds=[3,4]", "variants.b={method: l2}", text=text)
+    assert [(name, x.method, x.seed, x.scd.alpha, x.scd.beta) for name, x in job.by_method()] == [
+        (name, method, seed, alpha, 0.2)
+        for name, method, alpha in [("scd", "scd", 0.5), ("a0.1", "scd", 0.1), ("b", "l2", 0.5)]
+        for seed in (3, 4)
+    ]
+    assert load("variants={}", text=text) == load()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_job_file_saved_on_windows_is_the_same_job(load, encoding):
     assert load(text=MINIMAL.replace("\n", "\r\n"), encoding=encoding) == load()
@@ -43,7 +54,7 @@ def test_a_job_file_saved_on_windows_is_the_same_job(load, encoding):
     ("override", "message"),
     [
         ("train.stpes=3", "train.stpes=3: unknown key 'train.stpes'. Did you mean 'train.steps'"),
-        ("alpha=1", "Did you mean 'scd.alpha'"),
+        ("alpha=1", "Did you mean .*'scd.alpha'"),
         ("domain=[it]", "Did you mean 'domains'"),
         ("train.steps=0", "train.steps=0: steps must be above 0"),
         ("train.steps=many", "train.steps cannot be 'many'"),
@@ -56,7 +67,15 @@ def test_a_job_file_saved_on_windows_is_the_same_job(load, encoding):
         ("orders=[it,law]", "should be lists such as"),
         ("domains=[it", "not valid YAML"),
         ("seed", "is not KEY=VALUE"),
-        ("resources.workers=3", "only 2 batches"),
+        ("languages.greek=[el-en]", r"should be directions, such as \[el>en"),
+        ("languages.greek=[el>el]", "should be directions"),
+        ("variants.a={scd.beta: 0}", "a variant is a method with its settings"),
+        ("variants.a={method: kd}", "cannot be 'kd'"),
+        ("variants.a={method: scd, scd.bta: 0}", "Did you mean 'scd.beta'"),
+        ("variants.a={method: scd, eval.limit: 1}", "eval.limit holds for the whole job"),
+        ("variants.l2={method: scd}", "'l2' is a method"),
+        ("variants=3", "variants cannot be 3"),
+        ("lfr.dropout=0", "lfr.dropout=0: dropout must be above 0"),
     ],
 )
 def test_a_bad_override_says_what_is_wrong(load, override, message):
@@ -79,7 +98,7 @@ def test_a_bad_job_file_names_the_line(load, text, message):
         load(text=text)
 
 
-@pytest.mark.parametrize("name", ["scd", "iter_knn", "demo"])
+@pytest.mark.parametrize("name", ["scd", "scd_plus", "iter_knn", "demo"])
 def test_the_shipped_jobs_load(name):
     assert load_job(ROOT / "jobs" / f"{name}.yaml").output == Path("runs", name)
 

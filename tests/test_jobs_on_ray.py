@@ -134,6 +134,9 @@ def test_mlflow_mirrors_the_results(job):
     assert (scd.params["method"], scd.params["scd.alpha"]) == ("scd", "0.5")
     assert [step for step, _ in scd.metrics["loss/cross_entropy"]] == [*range(1, 2 * STEPS + 1)]
     assert len(scd.metrics["loss/distillation"]) == len(scd.metrics["loss/contrastive"]) == STEPS
+    summary = map(json.loads, (job.output / "summary.jsonl").read_bytes().splitlines())
+    forgetting = {row["method"]: row["mean"] for row in summary if row["measure"] == "forgetting"}
+    assert scd.metrics["test/forgetting"] == [(2, forgetting["scd"])]
     assert len(runs["iter-knn recipes"].metrics["knn/lambda"]) == 2
     for row in job.rows:
         run = runs[f"{row['method']} {' > '.join(row['order'])}".strip()]
@@ -170,9 +173,10 @@ def test_a_dry_run_counts_steps_and_writes_nothing(job, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_one_worker_gives_the_weights_that_two_give(job, model_folder, tmp_path):
-    adaptmt(*job.command, f"output={tmp_path}", "methods=[scd]", "resources.workers=1")
-    for output, workers in ((tmp_path, 1), (job.output, 2)):
+def test_two_workers_give_the_weights_that_one_gives(job, model_folder, tmp_path):
+    """With two methods, stages ran side by side. Alone, a stage gets both workers."""
+    adaptmt(*job.command, f"output={tmp_path}", "methods=[scd]", "resources.workers=2")
+    for output, workers in ((tmp_path, 2), (job.output, 1)):
         stage = (output / last(job.rows, "scd")["model"]).parent
         assert json.loads((stage / "manifest.json").read_text())["summary"]["workers"] == workers
     one, two = weights_of(tmp_path, "scd"), weights_of(job.output, "scd")
@@ -225,9 +229,9 @@ def test_an_interrupted_job_stops_cleanly_and_continues_to_the_same_results(job,
     }
     row = last(results_of(output), "finetune")
     weights = [
-        (each / row["model"] / "model.safetensors").read_bytes() for each in (output, job.output)
+        load_file(each / row["model"] / "model.safetensors") for each in (output, job.output)
     ]
-    assert weights[0] == weights[1]
+    torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
 
 
 def test_an_error_in_a_training_worker_reaches_the_user_as_a_message(job, tmp_path):

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import tiny_models
 from adaptmt.continual import losses
+from adaptmt.continual.batches import Batches, OldBatches
+from adaptmt.continual.example_files import Stored
 from adaptmt.continual.loop import Objective
 from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.continual.teaching import Lesson
@@ -36,6 +38,22 @@ def test_the_three_losses_by_hand():
             -math.log(e(2) / (e(2) + e(1.2) + e(0))),
         ]
     )
+
+
+def test_sparse_targets_spread_what_they_leave_over():
+    logits = torch.tensor([[0.5, 0.25, 0.125, 0.125]]).log()
+    loss = losses.sparse_cross_entropy(logits, torch.tensor([[2, 0]]), torch.tensor([[0.5, 0.3]]))
+    assert loss.item() == pytest.approx(math.log(2) * (0.35 * 1 + 0.05 * 2 + 0.55 * 3 + 0.05 * 3))
+
+
+def test_without_negatives_the_other_sentences_are_the_negatives():
+    anchors = torch.tensor([[1.0, 0.0], [3.0, 4.0]], requires_grad=True)
+    found = losses.contrastive(anchors, torch.tensor([[4.0, 3.0], [3.0, 4.0]]), None, 0.5)
+    e = math.exp
+    assert found.tolist() == pytest.approx(
+        [-math.log(e(1.6) / (e(1.6) + e(1.2))), -math.log(e(2) / (e(2) + e(1.2)))]
+    )
+    assert torch.autograd.grad(found.sum(), anchors)[0].isfinite().all()
 
 
 @given(st.integers(0, 1000), st.integers(1, 12), st.sampled_from([5, 70_000]))
@@ -90,16 +108,18 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, fea
     for pairs in old:
         frozen = Translator(teacher, "fp32"), Translator(rival, "fp32")
         Lesson.prepare(pairs, *frozen, feature).save(tmp_path / str(len(lessons)))
-        lessons.append(Lesson.load(tmp_path / str(len(lessons))))
-    start, step = student.vocabulary.start, 3
-    supervised = Supervised(examples, start, train, seed=0)
-    replay = Replay(lessons, teacher.network.head, start, train, scd, seed=0)
+        lessons.append(
+            Lesson.load([Stored(tmp_path / str(len(lessons)), "en", "de")], student.vocabulary)
+        )
+    step, supervised = 3, Supervised(Batches(examples, train, seed=0))
+    mixed = OldBatches([each.examples for each in lessons], scd.replay_ratio, train, seed=0)
+    replay = Replay(lessons, mixed, teacher.network.head, scd)
     objective = Objective(student.network, [supervised, replay])
     batches = [objective(step, batch) for batch in range(2)]
     ours = {name: float(batches[0][name] + batches[1][name]) for name in batches[0]}
 
     by_token = []
-    for example in (example for batch in supervised.draw(step) for example in batch):
+    for example in (example for batch in supervised.batches.draw(step) for example in batch):
         log_probs, labels, _ = alone(student, new[examples.index(example)], feature)
         for row, label in zip(log_probs, labels, strict=True):
             by_token.append(-0.9 * row[label] - 0.1 * row.mean())
@@ -108,7 +128,7 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, fea
     def closeness(a, b):
         return math.exp(a @ b / a.norm() / b.norm() / scd.temperature)
 
-    drawn = [[[old[d][i] for i in batch] for batch in replay.draw(step, d)] for d in range(2)]
+    drawn = [[[old[d][i] for i in batch] for batch in mixed.draw(step, d)] for d in range(2)]
     distillation = contrastive = 0.0
     for domain in drawn:
         by_token, by_sentence = [], []

@@ -17,8 +17,8 @@ from tiny_models import PAIRS
 
 def logits_of(model, pairs):
     examples = list(model.vocabulary.encode_pairs(pairs).values())
-    logits = model.network.head(model.network(examples, model.vocabulary.start))
-    return logits, torch.tensor([token for _, target in examples for token in target])
+    logits = model.network.head(model.network(examples))
+    return logits, torch.tensor([token for each in examples for token in each.target])
 
 
 def test_tokens_logits_and_gradients_equal_those_of_transformers(family, load_model, model_folder):

@@ -1,17 +1,22 @@
 import shutil
 from collections import Counter
+from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.corpus.domain import SAMPLE
-from adaptmt.corpus.text import Text
+from adaptmt.corpus.text import Bitext, Text
 from adaptmt.decoding.search import DecodeSettings
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.job import Job
+from adaptmt.experiments.job import Job, Method
 from adaptmt.experiments.plans.job import plan_job
 from adaptmt.experiments.sharding import shards
+from adaptmt.experiments.steps.stages import ScdStage
+from adaptmt.experiments.steps.teaching import Teaching
+from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import Pretrained, System
 from adaptmt.models.source import ModelSource
@@ -50,6 +55,45 @@ def test_methods_share_first_stages_and_scd_without_its_terms_is_finetuning(plan
     assert (len(finetune), len(scd), len(finetune & scd)) == (3, 5, 1)
     assert len(names(plan("scd", scd={"beta": 0}), "stage")) == 3
     assert names(plan("scd", scd={"alpha": 0, "beta": 0})) == names(plan("finetune"))
+    for method in ("single", "l2", "ewc", "tkd", "lfr"):
+        assert len(finetune & names(plan(method), "stage")) == 1
+    assert names(plan("single"), "stage") < names(plan("scd", orders="all"), "stage")
+
+
+def test_joint_is_one_stage_as_long_as_all_stages_whatever_the_order(plan):
+    (stage,) = of_kind(plan("joint", orders="all", train={"steps": 7}), "stage")
+    assert (stage.train.steps, len(stage.mixed_with), stage.temperature) == (21, 2, 5.0)
+    other = plan("joint", domains=["tenancy", "recipes", "football"], train={"steps": 7})
+    assert names(other, "stage") == {stage.name}
+
+
+def test_ablations_change_the_lessons(plan):
+    def lesson(**scd):
+        planned = plan("scd", domains=["recipes", "football"], general=SAMPLE / "tenancy", scd=scd)
+        return planned.courses[0].systems[2].weights.lessons[-1]
+
+    def lines(**scd):
+        return set(lesson(**scd).translation.text.lines)
+
+    def file(name):
+        return set((SAMPLE / name).read_text("utf-8").splitlines())
+
+    assert lines(sentences=3) < lines(sentences=10) < lines() == file("recipes/dev.en")
+    assert (len(lines(sentences=3)), len(lines(text="general"))) == (3, 15)
+    assert lines(text="general") < file("tenancy/train.en")
+    assert lines(text="pool") == file("recipes/train.en")
+    assert lesson(negatives="batch").new_domain is None and lesson().new_domain is not None
+
+
+def test_scd_plus_keeps_each_memory_from_the_stage_that_learnt_it(plan):
+    planned = plan("scd-plus", domains=["recipes", "football"], general=SAMPLE / "tenancy")
+    (course,) = planned.courses
+    first, second = (system.weights for system in course.systems.values())
+    general, recipes, football = course.memories[2].values()
+    assert (first.memories, second.memories) == (((general,),), ((general,), (recipes,)))
+    teachers = [each.translation.system.weights for each in (general, recipes, football)]
+    assert teachers == [first.parent, first, second]
+    assert football in planned.steps
 
 
 def test_scd_learns_old_domains_from_dev_sources_and_the_right_teachers(plan):
@@ -114,16 +158,23 @@ def test_only_final_scores_depend_on_test_sets(plan, tmp_path):
     data = shutil.copytree(SAMPLE, tmp_path / "data")
     for path in data.glob("*/test.*"):
         path.write_text(f"{path}\n")
-    changed = plan("scd", "iter-knn", "parallel-knn", data=data)
-    known = names(plan("scd", "iter-knn", "parallel-knn"))
+    changed, known = plan(*get_args(Method), data=data), names(plan(*get_args(Method)))
     kinds = Counter(step.kind for step in changed.steps if step.name not in known)
-    assert set(kinds) == {"translation", "score"}
+    assert set(kinds) == {"translation", "score", "comparison"}
 
 
 def test_stored_steps_keep_their_names():
     """A change here orphans users' finished steps: raise the kind's version on purpose instead."""
     base = System(Pretrained("revision", ModelSource("anywhere")), "en", "de", DecodeSettings())
-    assert Translation(base, Text(("Hello.",))).name == "translation-97e1744f1a2cab69f211"
+    translation = Translation(base, Text(("Hello.",)))
+    assert translation.name == "translation-97e1744f1a2cab69f211"
+    fields = {"parent": base.weights, "src": "en", "tgt": "de", "train": TrainSettings(), "seed": 0}
+    fields["pairs"], lesson = Bitext.of([("Hello.", "Hallo.")]), Teaching(translation, base, "mean")
+    assert Stage(**fields).name == "stage-b6ec2a059c93165d844a"
+    assert (
+        ScdStage(**fields, lessons=(lesson,), scd=ScdSettings()).name
+        == "stage-1a1e1f06a93292fd383f"
+    )
 
 
 def test_a_one_way_model_is_asked_for_its_reverse(plan, model_folder):

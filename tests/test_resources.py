@@ -1,8 +1,12 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Resources
+from adaptmt.experiments.step import Part
 from adaptmt.runtime.resources import Allocation, allocate, launchable_nodes
+from adaptmt.runtime.teams import teams_for
 from shell import ROOT
 
 LAPTOP, WORKSTATION = [{"CPU": 2}], [{"CPU": 16}]
@@ -45,3 +49,26 @@ def test_a_launched_cluster_counts_the_workers_that_it_has_yet_to_start(tmp_path
 def test_what_the_cluster_can_never_give_is_refused(wanted, nodes, message):
     with pytest.raises(AdaptmtError, match=message):
         allocate(wanted, nodes, 1)
+
+
+@pytest.mark.parametrize(
+    ("steps", "workers", "expected"),
+    [
+        ([10], 8, [(8, [10])]),
+        ([10, 30], 8, [(6, [30]), (2, [10])]),
+        ([10, 30, 10, 10], 2, [(1, [30]), (1, [10, 10, 10])]),
+    ],
+)
+def test_stages_share_the_workers_by_their_length(steps, workers, expected):
+    teams = teams_for([Part(None, None, each, workers=16) for each in steps], workers)
+    assert [(len(team.ranks), [part.size for part in team.parts]) for team in teams] == expected
+
+
+@given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 4)), min_size=1), st.integers(1, 20))
+def test_every_worker_and_stage_is_in_one_team_that_has_batches_for_all(sizes, workers):
+    parts = [Part(number, None, *each) for number, each in enumerate(sizes)]
+    workers = min(workers, sum(part.workers for part in parts))
+    teams = teams_for(parts, workers)
+    assert [rank for team in teams for rank in team.ranks] == list(range(workers))
+    assert sorted(part.target for team in teams for part in team.parts) == list(range(len(parts)))
+    assert all(len(team.ranks) <= part.workers for team in teams for part in team.parts)

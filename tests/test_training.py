@@ -1,13 +1,18 @@
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.utils import parameters_to_vector
 
 import tiny_models
 from adaptmt.continual import loop
+from adaptmt.continual.batches import Batches, OldBatches, mixed
 from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.continual.teaching import Lesson
-from adaptmt.continual.terms import Replay, Supervised
+from adaptmt.continual.terms import Method, Replay, Supervised
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from tiny_models import PAIRS
@@ -18,13 +23,14 @@ SETTINGS = TrainSettings(
 
 
 def supervised(model, pairs, settings=SETTINGS):
-    examples = list(model.vocabulary.encode_pairs(pairs).values())
-    return Supervised(examples, model.vocabulary.start, settings, seed=0)
+    return Supervised(Batches(model.vocabulary.examples(pairs), settings, seed=0))
 
 
-def train(model, checkpoint, settings=SETTINGS, extra=(), **options):
+def train(model, checkpoint, settings=SETTINGS, extra=(), averaged=0, **options):
     terms = [supervised(model, PAIRS[40:], settings), *extra]
-    return loop.train(model.network, terms, settings, 0, checkpoint, **options)
+    return loop.train(
+        model.network, Method(terms, averaged_steps=averaged), settings, 0, checkpoint, **options
+    )
 
 
 def test_the_rate_warms_up_and_then_falls_with_the_square_root():
@@ -33,7 +39,7 @@ def test_the_rate_warms_up_and_then_falls_with_the_square_root():
 
 
 def test_an_epoch_shows_every_pair_once_and_the_next_is_in_another_order(load_model):
-    term = supervised(load_model("t5"), PAIRS, replace(SETTINGS, batches_per_step=1))
+    term = supervised(load_model("t5"), PAIRS, replace(SETTINGS, batches_per_step=1)).batches
     seen = [example for step in range(100) for example in term.draw(step)[0]]
     first, second = seen[: len(PAIRS)], seen[len(PAIRS) : 2 * len(PAIRS)]
     assert sorted(first) == sorted(second) == sorted(term.examples)
@@ -43,7 +49,7 @@ def test_an_epoch_shows_every_pair_once_and_the_next_is_in_another_order(load_mo
 def test_accumulated_steps_equal_a_plain_transformers_loop(load_model, model_folder, tmp_path):
     settings = replace(SETTINGS, steps=3, dropout=0.0, batches_per_step=3)
     model, (oracle, tokenizer) = load_model("t5"), tiny_models.load(model_folder("t5"))
-    term = supervised(model, PAIRS[40:], settings)
+    term = supervised(model, PAIRS[40:], settings).batches
     train(model, tmp_path / "checkpoint", settings)
     optimizer = torch.optim.Adam(oracle.parameters(), betas=(0.9, 0.98))
     for step, rate in enumerate([1.5e-3, 3e-3, 3e-3 * (2 / 3) ** 0.5]):
@@ -68,21 +74,44 @@ def test_every_family_learns(family, precision, load_model, tmp_path):
     assert term(model.network, 0, 0)["cross_entropy"].value < 0.95 * before
 
 
+def test_averaging_ends_with_the_mean_of_the_last_steps(load_model, tmp_path):
+    plain, averaged, seen = load_model("t5"), load_model("t5"), []
+
+    def keep(finished):
+        seen.append(parameters_to_vector(plain.network.parameters()).detach())
+
+    train(plain, tmp_path / "checkpoint", on_step=keep)
+    train(averaged, tmp_path / "checkpoint", averaged=3)
+    mean = torch.stack(seen[-3:]).mean(0)
+    torch.testing.assert_close(parameters_to_vector(averaged.network.parameters()), mean)
+    assert (mean - seen[-1]).abs().max() > 1e-4
+
+
+@given(st.lists(st.integers(1, 400), min_size=1, max_size=4), st.sampled_from([1, 2, 5, 1e9]))
+def test_a_mixture_holds_every_pair_in_shares_that_follow_the_temperature(sizes, temperature):
+    corpora = [[(number, i) for i in range(size)] for number, size in enumerate(sizes)]
+    found = mixed(corpora, temperature, seed=0)
+    assert set(found) == {pair for corpus in corpora for pair in corpus}
+    counts, shares = Counter(n for n, _ in found), [size ** (1 / temperature) for size in sizes]
+    for number, share in enumerate(shares):
+        assert counts[number] == pytest.approx(len(found) * share / sum(shares), abs=1.5)
+
+
 @pytest.mark.parametrize("truncated", [False, True])
 def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, truncated):
     settings, checkpoint = replace(SETTINGS, checkpoint_minutes=1e-9), tmp_path / "checkpoint"
     undisturbed, resumed, steps = load_model("marian"), load_model("marian"), []
-    history = train(undisturbed, tmp_path / "other", settings)
+    history = train(undisturbed, tmp_path / "other", settings, averaged=6)
 
     def interrupt(finished):
         if finished == 5:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(load_model("marian"), checkpoint, settings, on_step=interrupt)
+        train(load_model("marian"), checkpoint, settings, averaged=6, on_step=interrupt)
     if truncated:
         checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
-    assert train(resumed, checkpoint, settings, on_step=steps.append) == history
+    assert train(resumed, checkpoint, settings, averaged=6, on_step=steps.append) == history
     assert steps[0] == (1 if truncated else 6)
     assert resumed.fingerprint == undisturbed.fingerprint
 
@@ -90,13 +119,13 @@ def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, t
 def test_distillation_keeps_the_student_near_its_teacher(load_model, tmp_path):
     settings, teacher = replace(SETTINGS, steps=25), Translator(load_model("t5"), "fp32")
     lesson = Lesson.prepare(PAIRS[:24], teacher, None, "mean")
-    start, scd = teacher.vocabulary.start, ScdSettings(alpha=2.0, beta=0.0)
-    replay = Replay([lesson], teacher.network.head, start, settings, scd, seed=0)
+    batches = OldBatches([lesson.examples], 0.5, settings, seed=0)
+    replay = Replay([lesson], batches, teacher.network.head, ScdSettings(alpha=2.0, beta=0.0))
     drift = []
     for extra in ([], [replay]):
         student = load_model("t5")
         train(student, tmp_path / "checkpoint", settings, extra)
-        log_probs = student.network.head(student.network(lesson.examples, start)).log_softmax(-1)
+        log_probs = student.network.head(student.network(lesson.examples)).log_softmax(-1)
         soft = teacher.log_probs(torch.cat(lesson.teacher_states))
         drift.append((soft.exp() * (soft - log_probs)).sum())
     assert drift[1] < 0.5 * drift[0]

@@ -12,6 +12,11 @@ def require_positive(settings: object, *names: str) -> None:
         require(value is None or value > 0, f"{name} must be above 0, not {value}")
 
 
+def require_not_negative(settings: object, *names: str) -> None:
+    for name in names:
+        require(getattr(settings, name) >= 0, f"{name} must not be negative")
+
+
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise AdaptmtError(message)

@@ -25,7 +25,7 @@ def build(
 ) -> None:
     out = lasting_output(out)
     pairs, dev = domain.train, domain.dev if domain.has("dev") else None
-    weights = Pretrained.find(model, domain.src, domain.tgt)
+    weights = Pretrained.find(model, (domain.src, domain.tgt))
     system = System(weights, domain.src, domain.tgt, DecodeSettings())
     goal = parallel_store(system, pairs, dev, settings, domain.folder.resolve().name)
 

@@ -41,7 +41,7 @@ def finish(
                 runner(lane, wave)
 
         try:
-            for committed in execute(steps, store, run):
+            for committed in execute(steps, store, run, runner.workers):
                 done += len(committed)
                 after_wave()
         except WorkerError as error:

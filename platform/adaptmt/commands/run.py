@@ -10,16 +10,16 @@ from adaptmt.commands import tables
 from adaptmt.commands.execution import finish
 from adaptmt.experiments.job_file import flat_settings, load_job
 from adaptmt.experiments.plans.job import plan_job
-from adaptmt.experiments.results import RESULTS, rows_of
-from adaptmt.experiments.store import Store
-from adaptmt.files import write_json_lines
+from adaptmt.experiments.store import RESULTS, Store
+from adaptmt.experiments.summary import write_results
 from adaptmt.runtime.environment import lasting_output
 from adaptmt.tracking import server
 
 
 def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     job = load_job(job_file, overrides)
-    plan, output = plan_job(job), lasting_output(job.output)
+    output, earlier = lasting_output(job.output), job.continues and lasting_output(job.continues)
+    plan = plan_job(job.model_copy(update={"output": output, "continues": earlier}))
     store = Store(output)
     if dry_run:
         tables.print_plan(plan.steps, store)
@@ -34,11 +34,11 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
         except BaseException as error:
             mirror.stop("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
-        rows = [row for course in plan.courses for row in rows_of(course, store)]
-        write_json_lines(store.output / RESULTS, rows)
-        mirror.update("FINISHED")
+        rows, summary = write_results(plan, store)
+        mirror.update("FINISHED", summary)
 
-    tables.print_scores(rows)
+    tables.print_stages(plan, rows)
+    tables.print_summary(summary)
     print(f"Scores, and the path of each model and datastore: {output / RESULTS}")
     if uri := server.team_uri():
         print(f"Dashboard: {server.without_credentials(uri)}")

@@ -2,16 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from adaptmt.experiments.job import CONTINUAL_METHODS
+from adaptmt.experiments.job import SEQUENTIAL_METHODS
+from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store
+
+HEADINGS = {
+    "bleu": "mean BLEU",
+    "retention": "retention",
+    "backward_transfer": "backward transfer",
+    "forward_transfer": "forward transfer",
+    "forgetting": "forgetting",
+}
 
 
 def print_plan(steps: Sequence[Step], store: Store) -> None:
@@ -23,25 +32,57 @@ def print_plan(steps: Sequence[Step], store: Store) -> None:
     _print("Steps", ["kind"], ["planned", "done", "to do"], rows)
 
 
-def print_scores(rows: Sequence[Row]) -> None:
-    """A line a stage. A kNN method's domains each have their own store, and share a line."""
-    domains = list(dict.fromkeys(row["domain"] for row in rows))
+def print_stages(plan: Plan, rows: Sequence[Row]) -> None:
+    """A line a stage. Methods with a system for each domain share a line among them."""
+    methods = {course.method: course.job.method for course in plan.courses}
+    general = plan.courses[0].general
     for split in dict.fromkeys(row["split"] for row in rows):
-        lines: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-        for row in rows:
-            if row["split"] == split:
-                lines[row["method"], _stage_of(row)][row["domain"]] = row["bleu"]
-        cells = (
-            [*key, *(f"{x:.1f}" for x in [*map(bleu.__getitem__, domains), fmean(bleu.values())])]
-            for key, bleu in lines.items()
-        )
-        _print(f"BLEU on {split}", ["method", "after"], [*domains, "mean"], cells)
+        lines: dict[tuple[str, str], dict[int, dict[str, float]]] = {}
+        for row in (row for row in rows if row["split"] == split):
+            by_seed = lines.setdefault((row["method"], _stage_of(row, methods[row["method"]])), {})
+            by_seed.setdefault(row["seed"], {})[row["domain"]] = row["bleu"]
+        scored = dict.fromkeys(row["domain"] for row in rows if row["split"] == split)
+        domains = [name for name in scored if name != general]
+        extra = [name for name in scored if name == general]
+        cells = []
+        for key, by_seed in lines.items():
+            seeds = by_seed.values()
+            values = {name: [x[name] for x in seeds if name in x] for name in scored}
+            means = [fmean(x[name] for name in domains if name in x) for x in seeds]
+            columns = [*map(values.__getitem__, domains), means, *map(values.__getitem__, extra)]
+            cells.append([*key, *map(_mean_and_spread, columns)])
+        _print(f"BLEU on {split}", ["method", "after"], [*domains, "mean", *extra], cells)
 
 
-def _stage_of(row: Row) -> str:
-    if row["method"] in CONTINUAL_METHODS:
+def print_summary(summary: Sequence[Row]) -> None:
+    """A line for each method and order, over the domains that it has learnt."""
+    for split in dict.fromkeys(row["split"] for row in summary):
+        lines: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+        for row in summary:
+            if row["split"] == split and row["domain"] is None and row["measure"] in HEADINGS:
+                line = lines[row["method"], " > ".join(row["order"])]
+                style = ".0%" if row["measure"] == "retention" else ".1f"
+                line[HEADINGS[row["measure"]]] = _mean_and_spread(row["values"], style)
+                if row["p_value"] is not None:
+                    line[f"p against {row['baseline']}"] = f"{row['p_value']:.3f}"
+        present = dict.fromkeys(heading for line in lines.values() for heading in line)
+        columns = list(dict.fromkeys([*(x for x in HEADINGS.values() if x in present), *present]))
+        cells = ([*key, *(line.get(each, "") for each in columns)] for key, line in lines.items())
+        _print(f"At the end, on {split}", ["method", "order"], columns, cells)
+
+
+def _stage_of(row: Row, method: str) -> str:
+    if method == "joint":
+        return " + ".join(row["order"])
+    if method in SEQUENTIAL_METHODS:
         return " > ".join(row["order"][: row["stage"]])
-    return f"round {row['stage']}" if row["stage"] else ""
+    return f"round {row['stage']}" if row["datastore"] else ""
+
+
+def _mean_and_spread(values: Sequence[float], style: str = ".1f") -> str:
+    if not values:
+        return ""
+    return f"{fmean(values):z{style}}" + (f" ±{stdev(values):{style}}" if len(values) > 1 else "")
 
 
 def _print(title: str, labels: list[str], numbers: list[str], rows: Iterable[list[str]]) -> None:

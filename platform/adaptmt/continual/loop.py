@@ -1,4 +1,4 @@
-"""The one training loop. It uses DDP when a process group has been set up."""
+"""The one training loop. It uses DDP when it runs in a team of workers."""
 
 import math
 import random
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from adaptmt.continual import checkpoints
+from adaptmt.continual import checkpoints, team
 from adaptmt.continual.settings import TrainSettings
-from adaptmt.continual.terms import Term
+from adaptmt.continual.terms import Method, Term
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.errors import require
 from adaptmt.models.network import Network
@@ -32,30 +32,26 @@ class Objective(nn.Module):
         return {"total": total} | {name: loss.value.detach() for name, loss in found.items()}
 
 
-def rank_and_workers() -> tuple[int, int]:
-    if distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
-
-
 def train(
     network: Network,
-    terms: Sequence[Term],
+    method: Method,
     settings: TrainSettings,
     seed: int,
     checkpoint: Path,
     on_step: Callable[[int], None] = lambda finished: None,
 ) -> checkpoints.History:
     """Train in place, from the checkpoint if there is one, and return each step's losses."""
-    rank, workers = rank_and_workers()
+    rank, workers = team.rank_and_size()
     require(workers <= settings.batches_per_step, "there are more workers than batches in a step.")
     if settings.dropout is not None:
         network.set_dropout(settings.dropout)
     optimizer = torch.optim.Adam(network.parameters(), betas=settings.adam_betas, fused=True)
     history = checkpoints.restore(checkpoint, network, optimizer)
-    objective: nn.Module = Objective(network, terms).train()
+    objective: nn.Module = Objective(network, method.terms).train()
     if workers > 1:
-        objective = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+        objective = DistributedDataParallel(
+            objective, process_group=team.group(), gradient_as_bucket_view=True
+        )
 
     saved_at = time.monotonic()
     for step in range(len(history), settings.steps):
@@ -70,21 +66,36 @@ def train(
         optimizer.param_groups[0]["lr"] = settings.rate_at(step)
         optimizer.step()
         optimizer.zero_grad()
+        method.after_step()
+        if (count := step + 1 - settings.steps + method.averaged_steps) > 0:
+            _add_to_mean(optimizer, count)
         history.append(row)
         if rank == 0:
             if time.monotonic() - saved_at > 60 * settings.checkpoint_minutes:
                 checkpoints.save(checkpoint, network, optimizer, history)
                 saved_at = time.monotonic()
             on_step(len(history))
+    if method.averaged_steps:
+        for weight, state in optimizer.state.items():
+            weight.detach().copy_(state["mean"])
     network.eval()
     return history
+
+
+def _add_to_mean(optimizer: torch.optim.Optimizer, count: int) -> None:
+    """The running mean lies in the optimiser's state, and so is in every checkpoint."""
+    for weight, state in optimizer.state.items():
+        if count == 1:
+            state["mean"] = weight.detach().clone()
+        else:
+            state["mean"].lerp_(weight.detach(), 1 / count)
 
 
 def _backpropagate(
     objective: nn.Module, device: torch.device, settings: TrainSettings, seed: int, step: int
 ) -> dict[str, float]:
     """Run this worker's batches, leaving the whole step's gradient on every worker."""
-    rank, workers = rank_and_workers()
+    rank, workers = team.rank_and_size()
     dtype = compute_dtype(settings.precision, device)
     batches = range(rank, settings.batches_per_step, workers)
     totals: dict[str, Tensor] = {}
@@ -99,5 +110,5 @@ def _backpropagate(
         totals = {name: totals.get(name, 0) + value.detach() for name, value in found.items()}
     summed = torch.stack(list(totals.values()))
     if workers > 1:
-        distributed.all_reduce(summed)
+        distributed.all_reduce(summed, group=team.group())
     return dict(zip(totals, summed.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""SCD's three losses, by token or by sentence. Averaging over a step is left to the terms."""
+"""Losses by token or by sentence. Averaging over a step is left to the terms."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +13,19 @@ CHUNK_LOGITS = {"cpu": 2**18, "cuda": 2**26}
 
 def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     """[tokens], from logits of shape [tokens, vocabulary]."""
-    floor = smoothing / logits.size(1)
+    mass = torch.full((len(targets), 1), 1 - smoothing, device=logits.device)
+    return sparse_cross_entropy(logits, targets[:, None], mass)
 
-    def smoothed(rows: slice) -> Tensor:
-        spread = torch.full_like(logits[rows], floor, dtype=torch.float32)
-        return spread.scatter_(1, targets[rows, None], floor + 1 - smoothing)
 
-    return _SoftCrossEntropy.apply(logits, smoothed)
+def sparse_cross_entropy(logits: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:
+    """[tokens], against [tokens, k] probabilities. What they leave over is spread evenly."""
+    floor = (1 - probabilities.sum(1, keepdim=True)) / logits.size(1)
+
+    def spread(rows: slice) -> Tensor:
+        even = floor[rows].expand(-1, logits.size(1))
+        return even.scatter_add(1, tokens[rows], probabilities[rows])
+
+    return _SoftCrossEntropy.apply(logits, spread)
 
 
 def distillation(logits: Tensor, teacher_logits: Tensor) -> Tensor:
@@ -28,19 +34,21 @@ def distillation(logits: Tensor, teacher_logits: Tensor) -> Tensor:
 
 
 def contrastive(
-    anchors: Tensor, positives: Tensor, negatives: Tensor, temperature: float
+    anchors: Tensor, positives: Tensor, negatives: Tensor | None, temperature: float
 ) -> Tensor:
     """[sentences]: Eq. 3 of the paper, on features of shape [sentences, model].
 
     Every row of `negatives` counts against every anchor. An anchor's own row is its hard negative.
+    Without them, the other anchors are the negatives.
     """
-    anchors, positives, negatives = (
-        functional.normalize(each, dim=-1) for each in (anchors, positives, negatives)
-    )
+    anchors, positives = (functional.normalize(each, dim=-1) for each in (anchors, positives))
     # Cosines near 1, divided by a small temperature, need more digits than bf16 has.
     with torch.autocast(anchors.device.type, enabled=False):
-        positive = torch.linalg.vecdot(anchors, positives)[:, None]
-        similarities = torch.cat([positive, anchors @ negatives.T], 1)
+        if negatives is None:
+            apart = (anchors @ anchors.T).fill_diagonal_(-torch.inf)
+        else:
+            apart = anchors @ functional.normalize(negatives, dim=-1).T
+        similarities = torch.cat([torch.linalg.vecdot(anchors, positives)[:, None], apart], 1)
     return -(similarities / temperature).log_softmax(1)[:, 0]
 
 

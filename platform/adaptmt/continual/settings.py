@@ -1,10 +1,10 @@
-"""The `train` and `scd` sections of a job."""
+"""The sections of a job that set up training and its methods."""
 
 from dataclasses import dataclass, field
 
 from adaptmt.continual.teaching import Feature
 from adaptmt.decoding.precision import Precision
-from adaptmt.errors import require, require_positive
+from adaptmt.errors import require, require_not_negative, require_positive
 
 
 @dataclass(frozen=True)
@@ -48,5 +48,74 @@ class ScdSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "temperature", "replay_ratio")
-        require(self.alpha >= 0, "alpha must not be negative")
-        require(self.beta >= 0, "beta must not be negative")
+        require_not_negative(self, "alpha", "beta")
+
+
+@dataclass(frozen=True)
+class ScdPlusSettings:
+    alpha: float = 0.5
+    replay_ratio: float = 1.0
+    sentences: int = 2000
+    averaged: float = 0.3  # the last share of a stage's steps, whose weights are averaged
+
+    def __post_init__(self) -> None:
+        require_positive(self, "alpha", "replay_ratio", "sentences")
+        require(0 <= self.averaged <= 1, "averaged must be from 0 to 1")
+
+
+@dataclass(frozen=True)
+class JointSettings:
+    temperature: float = 5.0
+
+    def __post_init__(self) -> None:
+        require(self.temperature >= 1, "temperature must be at least 1")
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    size: int = 64
+    learning_rate: float | None = None  # None is train.learning_rate
+
+    def __post_init__(self) -> None:
+        require_positive(self, "size", "learning_rate")
+
+
+@dataclass(frozen=True)
+class L2Settings:
+    weight: float = 0.001
+
+    def __post_init__(self) -> None:
+        require_positive(self, "weight")
+
+
+@dataclass(frozen=True)
+class EwcSettings:
+    weight: float = 0.01
+    sentences: int = 200  # dev pairs of each old domain, at a backward pass each
+
+    def __post_init__(self) -> None:
+        require_positive(self, "weight", "sentences")
+
+
+@dataclass(frozen=True)
+class TkdSettings:
+    alpha: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_positive(self, "alpha")
+
+
+@dataclass(frozen=True)
+class LfrSettings:
+    """For the search. Where they are None, it follows the `train` section."""
+
+    steps: int | None = None
+    learning_rate: float | None = None
+    weight: float = 1.0  # of the reward for moving
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_positive(self, "steps", "learning_rate")
+        require_not_negative(self, "weight")
+        # Without it the student equals its teacher, and every gradient is zero.
+        require(0 < self.dropout < 1, "dropout must be above 0 and below 1")

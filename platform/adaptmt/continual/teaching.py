@@ -6,18 +6,17 @@ exact distributions, which would take hundreds of times the room if stored.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from adaptmt.continual.example_files import Stored, by_example, load_examples, save_examples
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
-from adaptmt.errors import require
 from adaptmt.models.batch import Example
+from adaptmt.models.vocabulary import Vocabulary
 
 Feature = Literal["mean", "last"]
 
@@ -31,7 +30,7 @@ def sentence_features(states: Sequence[Tensor], feature: Feature) -> Tensor:
 class Lesson:
     examples: list[Example]  # unlabelled sources with the teacher's translations
     teacher_states: list[Tensor]
-    # H under the model that knows the new domain alone; None without the contrastive term.
+    # H under the model that knows the new domain alone; None if the stage has no use for it.
     negatives: Tensor | None
 
     @classmethod
@@ -42,28 +41,19 @@ class Lesson:
         new_domain_model: Translator | None,
         feature: Feature,
     ) -> "Lesson":
-        examples = list(teacher.vocabulary.encode_pairs(pairs).values())
-        require(bool(examples), "every dev source of an old domain is too long for the model.")
+        examples = teacher.vocabulary.examples(pairs)
         negatives = None
         if new_domain_model is not None:
             negatives = sentence_features(new_domain_model.states(examples), feature)
         return cls(examples, teacher.states(examples), negatives)
 
     def save(self, path: Path) -> None:
-        tensors = {
-            "tokens": torch.tensor([t for example in self.examples for t in chain(*example)]),
-            "lengths": torch.tensor([list(map(len, example)) for example in self.examples]),
-            "teacher_states": torch.cat(self.teacher_states),
-        }
-        save_file(tensors | ({} if self.negatives is None else {"negatives": self.negatives}), path)
+        negatives = {} if self.negatives is None else {"negatives": self.negatives}
+        save_examples(path, self.examples, {"teacher_states": self.teacher_states}, negatives)
 
     @classmethod
-    def load(cls, path: Path) -> "Lesson":
-        tensors = load_file(path)
-        lengths = tensors["lengths"]  # [sentences, source and target]
-        sides = [each.tolist() for each in tensors["tokens"].split(lengths.flatten().tolist())]
-        return cls(
-            list(zip(sides[::2], sides[1::2], strict=True)),
-            list(tensors["teacher_states"].split(lengths[:, 1].tolist())),
-            tensors.get("negatives"),
-        )
+    def load(cls, files: Sequence[Stored], vocabulary: Vocabulary) -> "Lesson":
+        """One lesson from the files of a domain's directions."""
+        examples, tensors = load_examples(files, vocabulary)
+        states = by_example(tensors["teacher_states"], examples)
+        return cls(examples, states, tensors.get("negatives"))

@@ -1,12 +1,10 @@
-"""Loss terms with their data. A method is a list of these.
+"""Loss terms with their data.
 
-A step is a fixed number of batches, whoever computes them. Each term draws them from the seed and
-the step alone, and divides by counts over the whole step. So the update is the same for any number
-of workers, and a resumed stage needs no sampler state.
+A step is a fixed number of batches, whoever computes them, and each term divides by counts over the
+whole step.
 """
 
-import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -14,9 +12,11 @@ import torch
 from torch import Tensor
 
 from adaptmt.continual import losses
-from adaptmt.continual.settings import ScdSettings, TrainSettings
+from adaptmt.continual.batches import Batches, OldBatches
+from adaptmt.continual.example_files import by_example
+from adaptmt.continual.memory import Memory
+from adaptmt.continual.settings import ScdSettings
 from adaptmt.continual.teaching import Lesson, sentence_features
-from adaptmt.models.batch import Example, Tokens, token_batches
 from adaptmt.models.layers import Head
 from adaptmt.models.network import Network
 
@@ -31,105 +31,87 @@ class Term(Protocol):
         """Steps and batches count from 0."""
 
 
-def shuffled(size: int, seed: str) -> list[int]:
-    return random.Random(seed).sample(range(size), size)
+@dataclass(frozen=True)
+class Method:
+    terms: Sequence[Term]
+    after_step: Callable[[], None] = lambda: None
+    averaged_steps: int = 0  # the result is the mean of the weights after these last steps
 
 
+@dataclass
 class Supervised:
-    """Cross-entropy on labelled pairs, in batches of similar length."""
+    """Along labelled pairs: cross-entropy with their targets, with a live teacher, or both."""
 
-    def __init__(
-        self, examples: Sequence[Example], start: Tokens, settings: TrainSettings, seed: int
-    ) -> None:
-        self.examples, self.start, self.settings, self.seed = examples, start, settings, seed
-        self._lengths = [max(map(len, example)) for example in examples]
-        self._epochs: dict[int, list[list[int]]] = {}
-        self._batches_per_epoch = len(self._epoch(0))  # shuffling moves no batch boundary
-
-    def draw(self, step: int) -> list[list[Example]]:
-        count = self.settings.batches_per_step
-        places = [divmod(step * count + batch, self._batches_per_epoch) for batch in range(count)]
-        self._epochs = {epoch: self._epoch(epoch) for epoch, _ in places}
-        return [[self.examples[i] for i in self._epochs[epoch][at]] for epoch, at in places]
+    batches: Batches
+    teacher: Network | None = None
+    teacher_weight: float = 1.0
+    learns_targets: bool = True
 
     def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
-        batches = self.draw(step)
-        tokens = sum(len(target) for each in batches for _, target in each)
-        targets = [token for _, target in batches[batch] for token in target]
-        logits = network.head(network(batches[batch], self.start))
-        by_token = losses.cross_entropy(
-            logits, torch.tensor(targets, device=logits.device), self.settings.label_smoothing
-        )
-        return {"cross_entropy": Loss(by_token.sum() / tokens)}
-
-    def _epoch(self, epoch: int) -> list[list[int]]:
-        if epoch in self._epochs:
-            return self._epochs[epoch]
-        ties = shuffled(len(self.examples), f"{self.seed} examples {epoch}")
-        batches = token_batches(self._lengths, self.settings.batch_tokens, ties)
-        return [batches[i] for i in shuffled(len(batches), f"{self.seed} batches {epoch}")]
+        batches = self.batches.draw(step)
+        tokens = sum(len(example.target) for each in batches for example in each)
+        examples = batches[batch]
+        logits, found = network.head(network(examples)), {}
+        if self.learns_targets:
+            targets = [token for example in examples for token in example.target]
+            smoothing = self.batches.settings.label_smoothing
+            by_token = losses.cross_entropy(
+                logits, torch.tensor(targets, device=logits.device), smoothing
+            )
+            found["cross_entropy"] = Loss(by_token.sum() / tokens)
+        if self.teacher is not None:
+            by_token = losses.distillation(logits, self.teacher.head(self.teacher(examples)))
+            found["distillation"] = Loss(by_token.sum() / tokens, self.teacher_weight)
+        return found
 
 
 @dataclass
 class Replay:
-    """SCD's distillation and contrastive terms, each a sum of one mean for every old domain.
-
-    The old domains share one mixed batch, so a step costs the same however many there are.
-    """
+    """SCD's distillation and contrastive terms, each a sum of one mean for every old domain."""
 
     lessons: Sequence[Lesson]
+    batches: OldBatches
     teacher_head: Head
-    start: Tokens
-    train: TrainSettings
     scd: ScdSettings
-    seed: int
-
-    def __post_init__(self) -> None:
-        share = self.scd.replay_ratio * self.train.batch_tokens / len(self.lessons)
-        self._sentences = []  # from each domain, in a batch
-        for lesson in self.lessons:
-            size = len(lesson.examples)
-            mean_length = sum(max(map(len, example)) for example in lesson.examples) / size
-            self._sentences.append(min(max(round(share / mean_length), 1), size))
-
-    def draw(self, step: int, domain: int) -> list[list[int]]:
-        """A domain's sentences in each batch of a step. No batch holds a sentence twice."""
-        size, count = len(self.lessons[domain].examples), self._sentences[domain]
-        first = step * self.train.batches_per_step
-        places = [divmod(first + i, size // count) for i in range(self.train.batches_per_step)]
-        epochs = {epoch for epoch, _ in places}
-        orders = {epoch: shuffled(size, f"{self.seed} replay {domain} {epoch}") for epoch in epochs}
-        return [orders[epoch][at * count : (at + 1) * count] for epoch, at in places]
 
     def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
-        rows: list[tuple[Lesson, int]] = []
-        token_weights: list[float] = []
-        sentence_weights: list[float] = []
-        for domain, lesson in enumerate(self.lessons):
-            batches = self.draw(step, domain)
-            tokens = [sum(len(lesson.examples[i][1]) for i in each) for each in batches]
-            rows += [(lesson, i) for i in batches[batch]]
-            token_weights += [1 / sum(tokens)] * tokens[batch]
-            sentence_weights += [1 / sum(map(len, batches))] * len(batches[batch])
-
-        states = network([lesson.examples[i] for lesson, i in rows], self.start)
-        lengths = [len(lesson.examples[i][1]) for lesson, i in rows]
+        old = self.batches.batch(step, batch)
+        rows = [(self.lessons[domain], index) for domain, index in old.places]
+        states = network(old.examples)
         teacher = torch.cat([lesson.teacher_states[i] for lesson, i in rows]).to(states.device)
         found = {}
         if self.scd.alpha:
             by_token = losses.distillation(network.head(states), self.teacher_head(teacher))
-            found["distillation"] = Loss(_weighted(by_token, token_weights), self.scd.alpha)
+            found["distillation"] = Loss(weighted(by_token, old.token_weights), self.scd.alpha)
         if self.scd.beta:
             negatives = [each.negatives[i] for each, i in rows if each.negatives is not None]
             by_sentence = losses.contrastive(
-                sentence_features(states.split(lengths), self.scd.feature),
-                sentence_features(teacher.split(lengths), self.scd.feature),
-                torch.stack(negatives).to(states.device),
+                sentence_features(by_example(states, old.examples), self.scd.feature),
+                sentence_features(by_example(teacher, old.examples), self.scd.feature),
+                torch.stack(negatives).to(states.device) if negatives else None,
                 self.scd.temperature,
             )
-            found["contrastive"] = Loss(_weighted(by_sentence, sentence_weights), self.scd.beta)
+            found["contrastive"] = Loss(weighted(by_sentence, old.sentence_weights), self.scd.beta)
         return found
 
 
-def _weighted(values: Tensor, weights: list[float]) -> Tensor:
+@dataclass
+class Rehearsal:
+    """Distillation from stored soft targets: a sum of one mean for every memory."""
+
+    memories: Sequence[Memory]
+    batches: OldBatches
+    alpha: float
+
+    def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
+        old = self.batches.batch(step, batch)
+        rows = [(self.memories[domain], index) for domain, index in old.places]
+        logits = network.head(network(old.examples))
+        tokens = torch.cat([memory.likeliest[i] for memory, i in rows]).to(logits.device)
+        wanted = torch.cat([memory.probabilities[i] for memory, i in rows]).to(logits.device)
+        by_token = losses.sparse_cross_entropy(logits, tokens.long(), wanted)
+        return {"distillation": Loss(weighted(by_token, old.token_weights), self.alpha)}
+
+
+def weighted(values: Tensor, weights: list[float]) -> Tensor:
     return (values * values.new_tensor(weights)).sum()

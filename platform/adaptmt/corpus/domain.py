@@ -1,6 +1,8 @@
-"""A domain: a folder of line-aligned files named SPLIT.LANGUAGE."""
+"""A domain in one direction: a folder of line-aligned files named SPLIT.LANGUAGE."""
 
 import logging
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -11,6 +13,8 @@ from adaptmt.corpus.text import Bitext, Text
 from adaptmt.errors import AdaptmtError, require
 
 SAMPLE = Path(__file__).with_name("sample")
+UNLABELLED = "unlabelled"
+SPLITS = ("train", "dev", "test", UNLABELLED)
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +26,18 @@ class Domain:
     folder: Path
     src: str
     tgt: str
+    one_of_several: bool = False  # directions, over the same folder
+
+    @property
+    def name(self) -> str:
+        return self.folder.name + (f":{self.src}-{self.tgt}" if self.one_of_several else "")
 
     @cached_property
     def train(self) -> Bitext:
         """The training pairs, less those that would teach nothing or inflate a score."""
-        held_out = {
-            source
-            for split in ("dev", "test")
-            if self.has(split)
-            for source in read_lines(self.path(split, self.src))
-        }
         pairs = self._read("train")
         complete = [pair for pair in pairs if all(pair)]
-        kept = [pair for pair in complete if pair[0] not in held_out]
+        kept = [pair for pair in complete if pair[0] not in self._held_out]
         if len(kept) < len(pairs):
             log.warning(
                 "%s: left out %d of %d training pairs: %d with an empty side, %d also in dev or "
@@ -58,17 +61,37 @@ class Domain:
 
     @cached_property
     def unlabelled(self) -> Text:
-        """What stands for the domain once its training data is gone: the dev sources."""
-        path = self.path("dev", self.src)
-        lines = tuple(filter(None, read_lines(path)))
-        require(bool(lines), f"{path} holds no text.")
-        return Text(lines)
+        """What stands for the domain in SCD: its dev sources, or else its unlabelled file."""
+        split = UNLABELLED if self.has(UNLABELLED) and not self.has("dev") else "dev"
+        return self._sources(split, set())
+
+    @cached_property
+    def pool(self) -> Text:
+        """The most source text that there is, without dev and test sentences if it can be."""
+        for split in (UNLABELLED, "train"):
+            if self.has(split):
+                return self._sources(split, self._held_out)
+        return self.unlabelled
 
     def has(self, split: str) -> bool:
         return self.path(split, self.src).exists()
 
+    def has_references(self, split: str) -> bool:
+        return self.has(split) and self.path(split, self.tgt).exists()
+
     def path(self, split: str, language: str) -> Path:
         return self.folder / f"{split}.{language}"
+
+    @cached_property
+    def _held_out(self) -> set[str]:
+        paths = [self.path(split, self.src) for split in ("dev", "test") if self.has(split)]
+        return {source for path in paths for source in read_lines(path)}
+
+    def _sources(self, split: str, unwanted: set[str]) -> Text:
+        path = self.path(split, self.src)
+        lines = tuple(line for line in read_lines(path) if line and line not in unwanted)
+        require(bool(lines), f"{path} holds no text{' but that of dev and test' * bool(unwanted)}.")
+        return Text(lines)
 
     def _read(self, split: str) -> Bitext:
         paths = self.path(split, self.src), self.path(split, self.tgt)
@@ -87,11 +110,27 @@ class Domain:
         return Bitext.of(pairs)
 
 
-def find_domains(data: Path, names: list[str] | None, src: str, tgt: str) -> dict[str, Domain]:
-    """The named domain folders below `data`, or all of them."""
+def domain_names(data: Path, names: list[str] | None, src: str) -> list[str]:
+    """The named domain folders below `data`, once they are seen to exist, or all of them."""
     require(data.is_dir(), f"{data}: no such folder. `data` is a folder of domain folders.")
     present = sorted(p.name for p in data.iterdir() if p.is_dir() and not p.name.startswith("."))
     require(bool(present), f"{data} holds no domain folders, such as medical/train.{src}.")
     for name in names or ():
         require(name in present, f"{data} has no domain {name!r}. It has: {', '.join(present)}.")
-    return {name: Domain(data / name, src, tgt) for name in names or present}
+    return names or present
+
+
+def in_directions(folder: Path, directions: Sequence[str]) -> list[Domain]:
+    """Directions are written `el>en`. A side of `*` is every other language in the folder."""
+    pairs: list[tuple[str, str]] = []
+    for src, tgt in (direction.split(">") for direction in directions):
+        if "*" in (src, tgt):
+            files = (path for split in SPLITS for path in folder.glob(f"{split}.*"))
+            endings = {path.name.partition(".")[2] for path in files} - {src, tgt}
+            others = sorted(each for each in endings if re.fullmatch(r"[\w-]+", each))
+            require(bool(others), f"{folder} has no other language for {src}>{tgt}.")
+            pairs += [(other, tgt) if src == "*" else (src, other) for other in others]
+        else:
+            pairs.append((src, tgt))
+    pairs = list(dict.fromkeys(pairs))
+    return [Domain(folder, src, tgt, len(pairs) > 1) for src, tgt in pairs]

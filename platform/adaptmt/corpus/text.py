@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 Pair = tuple[str, str]
 
@@ -22,6 +23,14 @@ class Text:
         for line in self.lines:
             sha.update(f"{line}\n".encode())
         return sha.hexdigest()
+
+    def sample(self, size: int | None, seed: int | str) -> "Text":
+        """Random lines, or all of them. With the same seed, a larger sample holds a smaller one."""
+        if size is None or size >= len(self):
+            return self
+        lines = list(self.lines)
+        random.Random(seed).shuffle(lines)
+        return Text(tuple(lines[:size]))
 
 
 @dataclass(frozen=True)
@@ -51,3 +60,9 @@ class Bitext:
         pairs = list(self)
         random.Random(seed).shuffle(pairs)
         return Bitext.of(pairs[:size]), Bitext.of(pairs[size:])
+
+
+class Corpus(NamedTuple):
+    src: str
+    tgt: str
+    pairs: Bitext

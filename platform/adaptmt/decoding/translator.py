@@ -77,12 +77,12 @@ class Translator:
     @torch.no_grad()
     def states(self, examples: Sequence[Example]) -> list[Tensor]:
         """For each example, the final decoder states along its target: [length, model], on CPU."""
-        lengths = [max(map(len, example)) for example in examples]
+        lengths = [example.length for example in examples]
         found: dict[int, Tensor] = {}
         for batch in token_batches(lengths, BATCH_TOKENS[self.device.type]):
             rows = [examples[index] for index in batch]
-            states = self.network(rows, self.vocabulary.start).cpu()
-            found.update(zip(batch, states.split([len(row[1]) for row in rows]), strict=True))
+            states = self.network(rows).cpu()
+            found.update(zip(batch, states.split([len(row.target) for row in rows]), strict=True))
         return [found[index] for index in range(len(examples))]
 
     def _pieces(self, line: str, tokens: Tokens) -> list[Tokens]:

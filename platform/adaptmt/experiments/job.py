@@ -1,32 +1,70 @@
 """The keys of a job file."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from adaptmt.continual.settings import ScdSettings, TrainSettings
+from adaptmt.continual.settings import (
+    AdapterSettings,
+    EwcSettings,
+    JointSettings,
+    L2Settings,
+    LfrSettings,
+    ScdPlusSettings,
+    ScdSettings,
+    TkdSettings,
+    TrainSettings,
+)
 from adaptmt.corpus.domain import SAMPLE
 from adaptmt.decoding.search import DecodeSettings
 from adaptmt.errors import require, require_positive
 from adaptmt.knn.fitting import FitSettings
 
-Method = Literal["base", "finetune", "scd", "bt-knn", "iter-knn", "parallel-knn"]
+SequentialMethod = Literal["finetune", "l2", "ewc", "tkd", "lfr", "scd", "scd-plus"]
+OneDomainMethod = Literal["scratch", "single", "adapter"]
+BackTranslatingMethod = Literal["bt-knn", "iter-knn"]
+Method = Literal[
+    "base", OneDomainMethod, "joint", SequentialMethod, BackTranslatingMethod, "parallel-knn"
+]
+SEQUENTIAL_METHODS = get_args(SequentialMethod)
+ONE_DOMAIN_METHODS = get_args(OneDomainMethod)
+BACK_TRANSLATING_METHODS = get_args(BackTranslatingMethod)
 Split = Literal["dev", "test"]
-CONTINUAL_METHODS = ("finetune", "scd")
-BACK_TRANSLATING_METHODS = ("bt-knn", "iter-knn")
+DIRECTION = re.compile(r"([\w-]+)>(?!\1$)(\*|[\w-]+)|\*>[\w-]+")
 MAX_ROUNDS = 50
+MAX_SEEDS = 100
 
 
 @dataclass(frozen=True)
 class EvalSettings:
     limit: int | None = None
     splits: tuple[Split, ...] = ("test",)
+    stages: Literal["all", "last"] = "all"
+    baseline: str | None = None  # None is finetune or base, if the job has either
 
     def __post_init__(self) -> None:
         require_positive(self, "limit")
         require(0 < len(self.splits) == len(set(self.splits)), "splits takes dev, test or both")
+
+
+@dataclass(frozen=True)
+class ScdSection(ScdSettings):
+    """With the keys that decide a stage's lessons, and so name it through those."""
+
+    text: Literal["dev", "pool", "general"] = "dev"
+    sentences: int | None = None
+    negatives: Literal["new-domain", "batch"] = "new-domain"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "sentences")
+
+    @property
+    def loss(self) -> ScdSettings:
+        return ScdSettings(self.alpha, self.beta, self.temperature, self.feature, self.replay_ratio)
 
 
 @dataclass(frozen=True)
@@ -64,35 +102,63 @@ class Job(BaseModel):
     tgt: str
     data: Path = SAMPLE
     domains: list[str] | None = None
+    languages: dict[str, list[str]] = {}  # the directions of domains that have their own
+    general: Path | None = None
+    continues: Path | None = None
+    known: list[str] | None = None
     methods: list[Method]
+    variants: dict[str, "Job"] = {}  # each is this job with one method and other settings
     orders: list[list[str]] | int | Literal["all"] | None = None
     output: Path
     seed: int = 0
+    seeds: Annotated[list[int], Field(max_length=MAX_SEEDS)] | None = None
     train: TrainSettings = TrainSettings()
-    scd: ScdSettings = ScdSettings()
+    joint: JointSettings = JointSettings()
+    adapter: AdapterSettings = AdapterSettings()
+    l2: L2Settings = L2Settings()
+    ewc: EwcSettings = EwcSettings()
+    tkd: TkdSettings = TkdSettings()
+    lfr: LfrSettings = LfrSettings()
+    scd: ScdSection = ScdSection()
+    scd_plus: ScdPlusSettings = ScdPlusSettings()
     knn: KnnSettings = KnnSettings()
     decode: DecodeSettings = DecodeSettings()
     eval: EvalSettings = EvalSettings()
     resources: Resources = Resources()
 
-    @field_validator("data", "output")
-    @classmethod
-    def _expand_home(cls, path: Path) -> Path:
-        return path.expanduser()
+    @property
+    def method(self) -> Method:
+        """Of a job that `by_method` gave."""
+        (method,) = self.methods
+        return method
 
-    @field_validator("domains", "methods")
-    @classmethod
-    def _distinct(cls, names: list[str] | None) -> list[str] | None:
-        if names is not None:
-            require(0 < len(names) == len(set(names)), "needs at least one name, and none twice")
-        return names
+    def by_method(self) -> list[tuple[str, "Job"]]:
+        """A job for each method or variant, under its name, and for each seed."""
+        jobs = {name: self.model_copy(update={"methods": [name]}) for name in self.methods}
+        return [
+            (name, job.model_copy(update={"seed": seed, "variants": {}}))
+            for name, job in [*jobs.items(), *self.variants.items()]
+            for seed in self.seeds or [self.seed]
+        ]
 
-    @model_validator(mode="after")
-    def _workers_have_batches(self) -> "Job":
-        workers, batches = self.resources.workers or 1, self.train.batches_per_step
-        require(
-            workers <= batches or not set(self.methods) & set(CONTINUAL_METHODS),
-            f"resources.workers is {workers}, but a training step has only {batches} batches to "
-            "share out. Raise train.batches_per_step, or use fewer workers",
-        )
-        return self
+    @field_validator("data", "general", "continues", "output")
+    @classmethod
+    def _expand_home(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser()
+
+    @field_validator("domains", "known", "methods", "seeds")
+    @classmethod
+    def _distinct(cls, items: list[object] | None) -> list[object] | None:
+        if items is not None:
+            require(0 < len(items) == len(set(items)), "needs at least one item, and none twice")
+        return items
+
+    @field_validator("languages")
+    @classmethod
+    def _directions(cls, languages: dict[str, list[str]]) -> dict[str, list[str]]:
+        for name, directions in languages.items():
+            require(
+                bool(directions) and all(map(DIRECTION.fullmatch, directions)),
+                f"the languages of {name} should be directions, such as [el>en, en>el]",
+            )
+        return languages

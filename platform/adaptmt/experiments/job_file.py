@@ -4,44 +4,48 @@ import dataclasses
 import difflib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from adaptmt.corpus.lines import open_input
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.experiments.job import Job
+from adaptmt.experiments.job import Job, Method
 
 # A path or a name is taken as typed: as YAML, `007` would become 7 and `a #b` would become `a`.
-TEXT_KEYS = ("model", "src", "tgt", "data", "output")
+TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
+# These map the user's own names, which may hold dots, to values.
+MAPPING_KEYS = ("languages", "variants")
+WHOLE_JOB_SECTIONS = ("eval", "resources")
+
+
+class Entry(NamedTuple):
+    value: Any
+    place: str  # the file and line, or the override
 
 
 def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
     with open_input(path) as file:
         written = _parse(file.read(), str(path))
     require(isinstance(written, dict), f"{path}: a job file holds `key: value` lines.")
-    values, places = {}, {}
-    for key, value, line in _leaves(written):
-        values[key], places[key] = value, f"{path}, line {line}"
+    entries = {key: Entry(value, f"{path}, line {line}") for key, value, line in _leaves(written)}
     for override in overrides:
         key, equals, text = override.partition("=")
         require(bool(key and equals), f"{override!r} is not KEY=VALUE, such as train.steps=100.")
-        value = text if key in TEXT_KEYS else _parse(text, override)
-        for leaf, each, _ in _leaves({key: value}):
-            values[leaf], places[leaf] = each, override
+        value = (text or None) if key in TEXT_KEYS else _parse(text, override)
+        if key in MAPPING_KEYS:
+            entries = {k: each for k, each in entries.items() if k.partition(".")[0] != key}
+        entries |= {leaf: Entry(each, override) for leaf, each, _ in _leaves({key: value})}
 
-    known, nested = job_keys(), dict[str, Any]()
-    for key, value in values.items():
-        if value is None and any(each.startswith(f"{key}.") for each in known):
-            continue  # a section whose lines are all commented out
-        require(key in known, f"{places[key]}: unknown key {key!r}. {_suggestion(key, known)}")
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    try:
-        return Job.model_validate(nested)
-    except ValidationError as error:
-        raise AdaptmtError(_explain(error.errors()[0], places, path)) from None
+    shared = {key: each for key, each in entries.items() if not key.startswith("variants.")}
+    job = _validate(shared, path)
+    variants = {
+        key.removeprefix("variants."): _validate(shared | _changes(key, each), path)
+        for key, each in entries.items()
+        if key not in shared
+    }
+    return job.model_copy(update={"variants": variants})
 
 
 def job_keys() -> list[str]:
@@ -55,8 +59,46 @@ def job_keys() -> list[str]:
 
 
 def flat_settings(job: Job) -> dict[str, Any]:
-    """Every key of the job with its value."""
-    return {key: value for key, value, _ in _leaves(job.model_dump(mode="json", by_alias=True))}
+    """Every key of the job with its value. Variants are only named."""
+    values = job.model_dump(mode="json", by_alias=True, exclude=set(MAPPING_KEYS))
+    mappings = {"languages": job.languages, "variants": list(job.variants)}
+    return {key: value for key, value, _ in _leaves(values)} | mappings
+
+
+def _validate(entries: dict[str, Entry], path: Path) -> Job:
+    known, nested = job_keys(), dict[str, Any]()
+    for key, (value, place) in entries.items():
+        if value is None and (key in MAPPING_KEYS or any(x.startswith(f"{key}.") for x in known)):
+            continue  # a section whose lines are all commented out
+        section, dot, name = key.partition(".")
+        if key not in known and section not in MAPPING_KEYS:
+            raise AdaptmtError(f"{place}: unknown key {key!r}. {_suggestion(key, known)}")
+        if dot:
+            nested.setdefault(section, {})[name] = value
+        else:
+            nested[key] = value
+    try:
+        return Job.model_validate(nested)
+    except ValidationError as error:
+        places = {key.partition(".")[0]: x.place for key, x in entries.items() if "." in key}
+        places |= {key: each.place for key, each in entries.items()}
+        raise AdaptmtError(_explain(error.errors()[0], places, path)) from None
+
+
+def _changes(key: str, variant: Entry) -> dict[str, Entry]:
+    """What a variant sets, as entries of a job with that one method."""
+    name, (settings, place) = key.removeprefix("variants."), variant
+    require(name not in get_args(Method), f"{place}: {name!r} is a method. Rename the variant.")
+    require(
+        isinstance(settings, dict) and "method" in settings,
+        f"{place}: a variant is a method with its settings, such as {{method: scd, scd.beta: 0}}.",
+    )
+    changes = {leaf: Entry(value, place) for leaf, value, _ in _leaves(settings)}
+    methods = Entry([changes.pop("method", variant).value], place)
+    for leaf in set(changes) & set(job_keys()):
+        own = "." in leaf and leaf.partition(".")[0] not in WHOLE_JOB_SECTIONS
+        require(own, f"{place}: {leaf} holds for the whole job, so a variant cannot set it.")
+    return changes | {"methods": methods}
 
 
 def _parse(text: str | bytes, name: str) -> Any:
@@ -74,7 +116,8 @@ def _leaves(mapping: Any, prefix: str = "") -> list[tuple[str, Any, int]]:
     lines = getattr(getattr(mapping, "lc", None), "data", None) or {}
     found = []
     for key, value in mapping.items():
-        if isinstance(value, dict):
+        section, dot, _ = f"{prefix}{key}".partition(".")
+        if isinstance(value, dict) and not (dot and section in MAPPING_KEYS):
             found += _leaves(value, f"{prefix}{key}.")
         else:
             found.append((f"{prefix}{key}", value, lines.get(key, [0])[0] + 1))

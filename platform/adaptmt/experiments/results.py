@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from adaptmt.experiments.plans.job import Course
+from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store, summary_of
-
-RESULTS = "results.jsonl"
 
 Row = dict[str, Any]
 
@@ -24,9 +22,11 @@ def rows_of(course: Course, store: Store) -> list[Row]:
             continue
         system = course.systems[each.stage]
         model = system.weights.source(store.root).name
+        memories = course.memories.get(each.stage, {})
         rows.append(
             {
                 "method": course.method,
+                "seed": course.job.seed,
                 "order": list(course.order),
                 "stage": each.stage,
                 "domain": each.domain,
@@ -35,6 +35,10 @@ def rows_of(course: Course, store: Store) -> list[Row]:
                 "hypotheses": below_output(each.score.translation.path(store.root)),
                 "model": below_output(Path(model)) if isinstance(system.weights, Step) else model,
                 "datastore": system.datastore and below_output(system.datastore.folder(store.root)),
+                "memories": {
+                    name: below_output(memory.stored(store.root).path)
+                    for name, memory in memories.items()
+                },
             }
         )
     return rows

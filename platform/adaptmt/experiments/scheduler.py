@@ -10,12 +10,15 @@ Wave = dict[Step, list[Part]]
 Runner = Callable[[Lane, Wave], None]  # returns once every part's target exists
 
 # Stages share one start of the workers, but each holds a checkpoint until its wave commits.
-MAX_STAGES_IN_A_WAVE = 4
+STAGES_A_WORKER = 2
+MIN_STAGES_IN_A_WAVE = 4
 
 log = logging.getLogger(__name__)
 
 
-def execute(steps: Sequence[Step], store: Store, run: Runner) -> Iterator[list[Step]]:
+def execute(
+    steps: Sequence[Step], store: Store, run: Runner, workers: int = 1
+) -> Iterator[list[Step]]:
     """Finish `steps`, which include their inputs, and yield those that each wave commits."""
     pending = [step for step in steps if not store.is_done(step)]
     while pending:
@@ -23,7 +26,7 @@ def execute(steps: Sequence[Step], store: Store, run: Runner) -> Iterator[list[S
         lane = next(lane for lane in Lane if any(step.lane is lane for step in ready))
         ready = [step for step in ready if step.lane is lane]
         if lane is Lane.TRAIN:
-            ready = ready[:MAX_STAGES_IN_A_WAVE]
+            ready = ready[: max(STAGES_A_WORKER * workers, MIN_STAGES_IN_A_WAVE)]
         wave = {step: store.begin(step) for step in ready}
         if unfinished(wave):
             run(lane, wave)

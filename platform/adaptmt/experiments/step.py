@@ -31,6 +31,7 @@ class Part:
     target: Path
     work: Callable[[Path], None]  # writes a file or folder at the path that it is given
     size: int = 1  # for progress: sentences, or training steps
+    workers: int = 1  # the most that can share the work
     progress: Path | None = None  # where the work may write how much of `size` is done
 
     def run(self) -> None:

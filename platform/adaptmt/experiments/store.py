@@ -14,6 +14,8 @@ from adaptmt.files import DRAFT_SUFFIX, read_manifest, remove, write_json
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+RESULTS = "results.jsonl"
+SUMMARY = "summary.jsonl"
 
 log = logging.getLogger(__name__)
 

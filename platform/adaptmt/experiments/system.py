@@ -1,9 +1,10 @@
 """A translation system as a plan sees it: weights that may not exist yet, and how they are used."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
+from adaptmt.corpus.domain import Domain
 from adaptmt.decoding.search import DecodeSettings
 from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.step import Step
@@ -27,10 +28,12 @@ class Pretrained:
     found: ModelSource = field(compare=False)
 
     @classmethod
-    def find(cls, model: str, src: str, tgt: str) -> "Pretrained":
-        """Fails here, before any work, if the model cannot translate `src` to `tgt`."""
+    def find(cls, model: str, *directions: tuple[str, str]) -> "Pretrained":
+        """Fails here, before any work, if the model lacks one of the directions."""
         found = ModelSource.find(model)
-        Vocabulary(found, src, tgt)
+        vocabulary = Vocabulary(found, *directions[0])
+        for direction in directions[1:]:
+            vocabulary.turned(*direction)
         return cls(found.identity(), found)
 
     def source(self, root: Path) -> ModelSource:
@@ -45,6 +48,10 @@ class System:
     decode: DecodeSettings
     seed: int | None = None  # set only when sampling, so that seeds share all other decoding
     datastore: Step | None = None  # a step whose folder is a datastore
+
+    def turned(self, domain: Domain) -> "System":
+        """The same weights, in a domain's direction."""
+        return replace(self, src=domain.src, tgt=domain.tgt)
 
     def engine(self, root: Path) -> Engine:
         datastore = Datastore.open(self.datastore.folder(root)) if self.datastore else None

@@ -19,7 +19,7 @@ ENTRIES, PAIRS, COUNTS = "entries.safetensors", "pairs.jsonl", "counts.json"
 def entries(translator: Translator, pairs: Sequence[Pair]) -> tuple[dict[str, Tensor], list[Pair]]:
     """Keys, values and the target lengths, and the pairs that they came from: those that fit."""
     examples = translator.vocabulary.encode_pairs(pairs)
-    targets = [target for _, target in examples.values()]
+    targets = [each.target for each in examples.values()]
     nothing = torch.empty(0, translator.network.head.output.in_features)
     tensors = {
         "keys": torch.cat([nothing, *translator.states(list(examples.values()))]).half(),

@@ -2,12 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 Tokens = list[int]
-Example = tuple[Tokens, Tokens]  # source and target
+
+
+class Example(NamedTuple):
+    source: Tokens
+    target: Tokens
+    start: Tokens  # what the decoder is given before the target, such as its language
+
+    @property
+    def length(self) -> int:
+        return max(len(self.source), len(self.target))
 
 
 def token_batches(

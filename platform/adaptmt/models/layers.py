@@ -69,6 +69,20 @@ class FeedForward(nn.Module):
         return project(self.down, self.dropout(hidden))
 
 
+class Adapter(nn.Module):
+    """The residual bottleneck of Bapna and Firat (2019). It starts out changing nothing."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.down, self.up = nn.Linear(width, size), nn.Linear(size, width)
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + project(self.up, project(self.down, self.norm(x)).relu())
+
+
 class Block(nn.Module):
     """Self-attention, cross-attention in a decoder, then a feed-forward layer."""
 
@@ -83,6 +97,7 @@ class Block(nn.Module):
         self.sublayers, self.norms = nn.ModuleList(sublayers), nn.ModuleList(norms)
         self.norm_first = norm_first
         self.dropout = nn.Dropout(dropout)
+        self.adapter: nn.Module = nn.Identity()
 
     def forward(self, x: Tensor, contexts: Sequence[Context]) -> Tensor:
         for index, (sublayer, norm) in enumerate(zip(self.sublayers, self.norms, strict=True)):
@@ -91,7 +106,7 @@ class Block(nn.Module):
                 x = x + self.dropout(sublayer(norm(x), *context))
             else:
                 x = norm(x + self.dropout(sublayer(x, *context)))
-        return x
+        return self.adapter(x)
 
 
 class Embedding(nn.Module):

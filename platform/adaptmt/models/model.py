@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
+from torch import nn
 
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.families import family_of
+from adaptmt.models.layers import Adapter, Block
 from adaptmt.models.source import ModelSource
 from adaptmt.models.vocabulary import Vocabulary
 
@@ -38,6 +40,8 @@ class Model:
         missing = sorted(key for key in loading["missing_keys"] if "embed_positions" not in key)
         require(not missing, f"model {source.name}: its weights lack {', '.join(missing[:3])}.")
         self.network = family_of(self.pretrained.config).network(self.pretrained).eval()
+        if size := getattr(self.pretrained.config, "adapter_size", None):
+            self.add_adapters(size).load_state_dict(_adapter_weights(source.all_files()))
         generation = self.pretrained.generation_config
         self.banned_tokens: list[int] = [
             words[0] for words in generation.bad_words_ids or () if len(words) == 1
@@ -57,7 +61,37 @@ class Model:
         }
         return hashlib.sha256(json.dumps([tokens, sorted(weights)]).encode()).hexdigest()
 
+    @property
+    def has_adapters(self) -> bool:
+        return hasattr(self.pretrained, "adapters")
+
+    def add_adapters(self, size: int, seed: int = 0) -> nn.Module:
+        """Put a new adapter after every layer. They are saved with the other weights."""
+        torch.manual_seed(seed)
+        width = self.network.head.output.in_features
+        self.pretrained.config.adapter_size, self.pretrained.adapters = size, nn.ModuleList()
+        for module in list(self.network.modules()):
+            if isinstance(module, Block):
+                module.adapter = Adapter(width, size).to(self.network.device)
+                self.pretrained.adapters.append(module.adapter)
+        return self.pretrained.adapters
+
+    def forget(self, seed: int) -> None:
+        """Give the Hugging Face model the random weights that its architecture starts with."""
+        torch.manual_seed(seed)
+        untrained = type(self.pretrained)(self.pretrained.config)
+        self.pretrained.load_state_dict(untrained.state_dict(), strict=False)
+
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder."""
         self.pretrained.save_pretrained(folder)
         self.vocabulary.tokenizer.save_pretrained(folder)
+
+
+def _adapter_weights(folder: Path) -> dict[str, torch.Tensor]:
+    found: dict[str, torch.Tensor] = {}
+    for path in folder.glob("model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            names = [name for name in list(file.keys()) if name.startswith("adapters.")]
+            found |= {name.removeprefix("adapters."): file.get_tensor(name) for name in names}
+    return found

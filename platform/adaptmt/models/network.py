@@ -45,13 +45,10 @@ class Network(nn.Module):
         context = WholeSequences(sources, sources, bias)
         return self.encoder(sources.tokens, sources.positions, [context])
 
-    def forward(self, examples: Sequence[Example], start: Sequence[int]) -> Tensor:
-        """[target tokens, model]: the final decoder state that predicts each target token.
-
-        `start` is what the decoder is given before it predicts anything.
-        """
-        sources = Packed([source for source, _ in examples], self.device)
-        inputs = Packed([[*start, *target[:-1]] for _, target in examples], self.device)
+    def forward(self, examples: Sequence[Example]) -> Tensor:
+        """[target tokens, model]: the final decoder state that predicts each target token."""
+        sources = Packed([each.source for each in examples], self.device)
+        inputs = Packed([[*each.start, *each.target[:-1]] for each in examples], self.device)
         future = torch.full((inputs.width, inputs.width), -torch.inf, device=self.device).triu(1)
         bias = self.decoder.position_bias(inputs.width, self.device) + future
         contexts = [
@@ -59,7 +56,8 @@ class Network(nn.Module):
             WholeSequences(inputs, sources, sources.padding_bias(), self.encode(sources)),
         ]
         states = self.decoder(inputs.tokens, inputs.positions, contexts)
-        return states if len(start) == 1 else states[inputs.positions >= len(start) - 1]
+        forced = len(examples[0].start) - 1  # the same in all of a model's languages
+        return states[inputs.positions >= forced] if forced else states
 
     def set_dropout(self, rate: float) -> None:
         for module in self.modules():

@@ -1,9 +1,11 @@
 """Text to tokens and back, for one model and one direction."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from adaptmt.errors import AdaptmtError
+from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
 from adaptmt.models.source import ModelSource
@@ -17,24 +19,23 @@ class Vocabulary:
     def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
-        folder = source.small_files()
-        try:
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            family = family_of(config)
+        self._model, folder = source.name, source.small_files()
+        with self._blaming_the_model():
+            self._config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self._family = family_of(self._config)
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            self._signals = family.signals(config, self.tokenizer, src, tgt)
-        except (AdaptmtError, OSError, TypeError, ValueError) as error:
-            raise AdaptmtError(f"model {source.name}: {error}") from None
-        self.src, self.tgt = src, tgt
-        self.eos: int = config.eos_token_id
-        first = getattr(config, "decoder_start_token_id", None)
-        first = config.pad_token_id if first is None else first
-        # What the decoder is given before it chooses anything.
-        self.start: Tokens = [first, *self._signals.target_prefix]
-        positions = getattr(config, "max_position_embeddings", T5_MAX_TOKENS)
+        self._set_direction(src, tgt)
+        self.eos: int = self._config.eos_token_id
+        positions = getattr(self._config, "max_position_embeddings", T5_MAX_TOKENS)
         self.max_source_tokens: int = positions
         self.max_target_tokens: int = positions - len(self.start)
         self._control = set(self.tokenizer.all_special_ids)
+
+    def turned(self, src: str, tgt: str) -> "Vocabulary":
+        """The same for another direction, without loading the tokenizer again."""
+        other = copy.copy(self)
+        other._set_direction(src, tgt)
+        return other
 
     def encode_sources(self, lines: Sequence[str]) -> list[Tokens]:
         prefix = self._signals.source_prefix
@@ -48,10 +49,18 @@ class Vocabulary:
         sources = self.encode_sources([source for source, _ in pairs])
         targets = self.encode_targets([target for _, target in pairs])
         return {
-            index: (source, target)
+            index: Example(source, target, self.start)
             for index, (source, target) in enumerate(zip(sources, targets, strict=True))
             if len(source) <= self.max_source_tokens and len(target) <= self.max_target_tokens
         }
+
+    def examples(self, pairs: Iterable[tuple[str, str]]) -> list[Example]:
+        """The pairs that fit the model, of which there must be one."""
+        found = list(self.encode_pairs(list(pairs)).values())
+        require(
+            bool(found), f"all of a domain's {self.src}-{self.tgt} text is too long for the model."
+        )
+        return found
 
     def decode(self, tokens: Tokens) -> str:
         text = self.tokenizer.decode(
@@ -59,6 +68,22 @@ class Vocabulary:
             clean_up_tokenization_spaces=False,
         )
         return " ".join(text.split())
+
+    def _set_direction(self, src: str, tgt: str) -> None:
+        self.src, self.tgt = src, tgt
+        with self._blaming_the_model():
+            self._signals = self._family.signals(self._config, self.tokenizer, src, tgt)
+        first = getattr(self._config, "decoder_start_token_id", None)
+        first = self._config.pad_token_id if first is None else first
+        # What the decoder is given before it chooses anything.
+        self.start: Tokens = [first, *self._signals.target_prefix]
+
+    @contextmanager
+    def _blaming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except (AdaptmtError, OSError, TypeError, ValueError) as error:
+            raise AdaptmtError(f"model {self._model}: {error}") from None
 
     def _encode(self, tokenizer: Any, lines: Sequence[str]) -> list[Tokens]:
         if not lines:

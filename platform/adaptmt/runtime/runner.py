@@ -1,6 +1,7 @@
 """Sending each wave of parts to the Ray library that suits it."""
 
 import importlib
+import sys
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Resources
 from adaptmt.experiments.scheduler import Wave, unfinished
 from adaptmt.experiments.step import Lane
-from adaptmt.experiments.steps.training import Stage
 from adaptmt.runtime.resources import Node, allocate
 
 
@@ -22,15 +22,16 @@ class RayRunner:
     wanted: Resources
     nodes: Sequence[Node]
 
-    def __post_init__(self) -> None:
-        allocate(self.wanted, self.nodes, 1)  # refuses what the cluster can never give
+    @property
+    def workers(self) -> int:
+        """The most that a wave can have. Refuses what the cluster can never give."""
+        return allocate(self.wanted, self.nodes, sys.maxsize).workers
 
     def __call__(self, lane: Lane, wave: Wave) -> None:
         from ray.exceptions import RayError, RayTaskError
 
         parts = unfinished(wave)
-        batches = [step.train.batches_per_step for step in wave if isinstance(step, Stage)]
-        allocation = allocate(self.wanted, self.nodes, min(batches, default=len(parts)))
+        allocation = allocate(self.wanted, self.nodes, sum(part.workers for part in parts))
         # Ray Train and Ray Data each take a second to import, and many jobs need only one.
         library = importlib.import_module(f"adaptmt.runtime.{lane.value}")
         try:

@@ -6,7 +6,7 @@ Checkpoints live in the step store and not with Ray, so any later run can pick o
 import logging
 import signal
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from torch import distributed
 
+from adaptmt.continual import team
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.step import Part
 from adaptmt.runtime.resources import Allocation
+from adaptmt.runtime.teams import teams_for
 
 ATTEMPTS = 3
 
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def run(parts: list[Part], allocation: Allocation) -> None:
-    """One group of workers trains the stages in turn."""
+    """One group of workers splits into teams, which train their stages side by side."""
     for attempt in range(1, ATTEMPTS + 1):
         try:
             return _fit([part for part in parts if not part.target.exists()], allocation)
@@ -43,6 +45,8 @@ def run(parts: list[Part], allocation: Allocation) -> None:
 def _fit(parts: list[Part], allocation: Allocation) -> None:
     if not parts:  # the workers failed only after writing the last one
         return
+    most = sum(part.workers for part in parts)  # fewer than before, on a later attempt
+    allocation = replace(allocation, workers=min(allocation.workers, most))
     backend = "nccl" if allocation.gpus else "gloo"
     # Ray Train wants a folder that all nodes see, though we keep nothing there.
     with tempfile.TemporaryDirectory(dir=parts[0].target.parent.parent, prefix=".train-") as folder:
@@ -72,8 +76,14 @@ def _fit(parts: list[Part], allocation: Allocation) -> None:
 
 def _train_stages(config: dict[str, Any]) -> None:
     config["allocation"].adopt()
-    for part in ray.get(config["parts"]):
-        if distributed.get_rank() == 0:
+    rank = distributed.get_rank()
+    teams = teams_for(ray.get(config["parts"]), config["allocation"].workers)
+    # Every worker must take part in making every group.
+    groups = [distributed.new_group(x.ranks) if len(x.ranks) > 1 else None for x in teams]
+    own = next(number for number, each in enumerate(teams) if rank in each.ranks)
+    team.join(groups[own])
+    for part in teams[own].parts:
+        if rank == teams[own].ranks[0]:
             part.run()
         else:
             part.work(part.target)  # only the first worker writes

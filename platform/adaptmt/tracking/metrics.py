@@ -1,13 +1,15 @@
 """What MLflow is told about a course."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 
-from adaptmt.experiments.plans.job import Course
+from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store, summary_of
+from adaptmt.experiments.summary import PROGRESS_MEASURES
 
 Points = dict[tuple[str, int], float]  # by metric name and step
 
@@ -25,17 +27,33 @@ def points_of(course: Course, rows: list[Row], store: Store) -> Points:
         split, domain = row["split"], safe_name(row["domain"])
         for metric in ("bleu", "chrf"):
             points[f"{split}/{metric}/{domain}", row["stage"]] = row[metric]
-            scores[f"{split}/mean_{metric}", row["stage"]].append(row[metric])
-    domains = len({each.domain for each in course.measurements})
-    points |= {key: fmean(values) for key, values in scores.items() if len(values) == domains}
+            if row["domain"] != course.general:
+                scores[split, metric, row["stage"]].append(row[metric])
+    planned = Counter((x.split, x.stage) for x in course.measurements if x.domain != course.general)
+    for (split, metric, number), values in scores.items():
+        if len(values) == planned[split, number]:
+            points[f"{split}/mean_{metric}", number] = fmean(values)
 
+    first = 1
     for number, system in course.systems.items():
         stage = system.weights
         if isinstance(stage, Stage) and store.is_done(stage):
-            first = (number - 1) * stage.train.steps + 1
             for step, losses in enumerate(stage.losses(store.root), first):
                 points |= {(f"loss/{name}", step): value for name, value in losses.items()}
+            first += stage.train.steps
         if system.datastore and store.is_done(system.datastore):
             fitted = summary_of(system.datastore, store.root)
             points |= {(f"knn/{name}", number): fitted[name] for name in ("keys", "tau", "lambda")}
     return points
+
+
+def summary_points(course: Course, summary: Sequence[Row]) -> Points:
+    """Retention, transfer and forgetting, at the course's last stage."""
+    return {
+        (f"{row['split']}/{row['measure']}", max(course.systems)): row["values"][place]
+        for row in summary
+        if row["measure"] in PROGRESS_MEASURES
+        and (row["method"], tuple(row["order"])) == (course.method, course.order)
+        for place, seed in enumerate(row["seeds"])
+        if seed == course.job.seed
+    }

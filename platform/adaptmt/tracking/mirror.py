@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import time
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +16,14 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 from mlflow.exceptions import MlflowException
 
-from adaptmt.experiments.plans.job import Course, Plan
-from adaptmt.experiments.results import RESULTS, Row, rows_of
+from adaptmt.experiments.job_file import flat_settings
+from adaptmt.experiments.plans.course import Course
+from adaptmt.experiments.plans.job import Plan
+from adaptmt.experiments.results import Row, rows_of
 from adaptmt.experiments.step import digest
-from adaptmt.experiments.store import Store
+from adaptmt.experiments.store import RESULTS, SUMMARY, Store
 from adaptmt.tracking import server
-from adaptmt.tracking.metrics import points_of, safe_name
+from adaptmt.tracking.metrics import Points, points_of, safe_name, summary_points
 
 KEY_TAG = "adaptmt.key"
 
@@ -37,16 +40,19 @@ class Mirror:
         self._mirrored: dict[str, list[Row]] = {}  # by course
         self._reachable = True
 
-    def update(self, status: str = "RUNNING") -> None:
+    def update(self, status: str = "RUNNING", summary: Sequence[Row] = ()) -> None:
         """Log what is new. `status` goes to the job and its unfinished courses."""
         if not self._reachable:
             return
         try:
-            parent = self._run(self._key, self.name, {}, {})
+            parent = self._run(self._key, self.name, {}, self.settings)
             for course in self.plan.courses:
                 self._update_course(course, parent, status)
             if status == "FINISHED" and parent.info.status != "FINISHED":
-                self._client.log_artifact(parent.info.run_id, str(self.store.output / RESULTS))
+                for course in self.plan.courses:
+                    self._log_points(self._run_of(course, parent), summary_points(course, summary))
+                for name in (RESULTS, SUMMARY):
+                    self._client.log_artifact(parent.info.run_id, str(self.store.output / name))
             self._set_status(parent, status)
         except (MlflowException, OSError) as error:
             self._reachable = False
@@ -71,7 +77,7 @@ class Mirror:
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return self._client.create_experiment(name, artifacts, kind)
 
-    def _run(self, key: str, name: str, tags: dict[str, str], params: dict[str, str]) -> Run:
+    def _run(self, key: str, name: str, tags: dict[str, str], params: dict[str, Any]) -> Run:
         if key not in self._runs:
             found = self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'")
             tags = tags | {KEY_TAG: key}
@@ -79,38 +85,44 @@ class Mirror:
             # Params cannot change, and a rerun may bring other paths or another worker count.
             missing = [
                 Param(each, value if isinstance(value, str) else json.dumps(value))
-                for each, value in (self.settings | params).items()
+                for each, value in params.items()
                 if each not in run.data.params
             ]
             self._client.log_batch(run.info.run_id, params=missing)
             self._runs[key] = run
         return self._runs[key]
 
-    def _update_course(self, course: Course, parent: Run, status: str) -> None:
-        labels = {"method": course.method, "order": " > ".join(course.order)}
+    def _run_of(self, course: Course, parent: Run) -> Run:
         key = digest([self._key, course.title])
-        run = self._run(key, course.title, {"mlflow.parentRunId": parent.info.run_id}, labels)
+        if key in self._runs:
+            return self._runs[key]
+        labels = {"method": course.method, "order": " > ".join(course.order)}
+        tags = {"mlflow.parentRunId": parent.info.run_id}
+        return self._run(key, course.title, tags, flat_settings(course.job) | labels)
+
+    def _update_course(self, course: Course, parent: Run, status: str) -> None:
+        run = self._run_of(course, parent)
         if run.info.status == "FINISHED":
             return
         rows = rows_of(course, self.store)
-        if new := [row for row in rows if row not in self._mirrored.get(key, [])]:
-            self._log_metrics(run, course, rows)
+        if new := [row for row in rows if row not in self._mirrored.get(course.title, [])]:
+            self._log_points(run, points_of(course, rows, self.store))
+            self._client.set_tag(run.info.run_id, "sacrebleu.bleu", rows[0]["signature"])
+            self._client.set_tag(run.info.run_id, "sacrebleu.chrf", rows[0]["chrf_signature"])
             self._log_hypotheses(run, new)
-            self._mirrored[key] = rows
+            self._mirrored[course.title] = rows
         self._set_status(run, "FINISHED" if len(rows) == len(course.measurements) else status)
 
-    def _log_metrics(self, run: Run, course: Course, rows: list[Row]) -> None:
-        run_id, points = run.info.run_id, points_of(course, rows, self.store)
+    def _log_points(self, run: Run, points: Points) -> None:
+        run_id, names = run.info.run_id, {name for name, _ in points}
         logged = {
             (metric.key, metric.step)
-            for name in self._client.get_run(run_id).data.metrics
+            for name in names & set(self._client.get_run(run_id).data.metrics)
             for metric in self._client.get_metric_history(run_id, name)
         }
         now = int(1000 * time.time())
         new = [Metric(k[0], value, now, k[1]) for k, value in points.items() if k not in logged]
         self._client.log_batch(run_id, metrics=new)
-        self._client.set_tag(run_id, "sacrebleu.bleu", rows[0]["signature"])
-        self._client.set_tag(run_id, "sacrebleu.chrf", rows[0]["chrf_signature"])
 
     def _log_hypotheses(self, run: Run, rows: list[Row]) -> None:
         for row in rows:

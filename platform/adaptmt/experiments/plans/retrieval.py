@@ -79,7 +79,7 @@ def iterated(
     first, second = halves(domain, seed)
     there = _Direction(forward, second.targets, domain.dev)
     back = _Direction(backward, first.sources, domain.dev.reversed())
-    name = domain.folder.name
+    name = domain.name
     systems = [there.grow(backward, settings, name)]
     while len(systems) < rounds:
         systems.append(there.grow(back.grow(systems[-1], settings, name), settings, name))

@@ -1,58 +1,60 @@
-"""The steps of continual learning: preparing an old domain's lesson, and training a stage."""
+"""Training a stage."""
 
-from dataclasses import dataclass
-from functools import partial
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from adaptmt.continual import loop
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Feature, Lesson
-from adaptmt.continual.terms import Replay, Supervised, Term
-from adaptmt.corpus.text import Bitext, Pair
-from adaptmt.decoding.precision import compute_dtype, default_device
-from adaptmt.errors import require
-from adaptmt.experiments.engine import Engine, forget_loaded
+from adaptmt.continual import loop, methods, team
+from adaptmt.continual.batches import Batches, mixed
+from adaptmt.continual.settings import TrainSettings
+from adaptmt.continual.terms import Method
+from adaptmt.corpus.text import Bitext, Corpus
+from adaptmt.decoding.precision import default_device
+from adaptmt.experiments.engine import forget_loaded
 from adaptmt.experiments.step import SCRATCH, Lane, Part, Step
-from adaptmt.experiments.steps.translation import Translation
-from adaptmt.experiments.system import System, Weights
+from adaptmt.experiments.system import Weights
 from adaptmt.files import read_json, read_json_lines, write_json, write_json_lines
 from adaptmt.models.model import Model
-from adaptmt.models.network import frozen_copy
 from adaptmt.models.source import ModelSource
 
 LOSSES = "losses.jsonl"
 
+Setup = Callable[[methods.Student], Method]
+
 
 @dataclass(frozen=True, eq=False)
-class Teaching(Step):
-    kind = "teaching"
+class ModelStep(Step):
+    """A step whose result is a model."""
 
-    translation: Translation  # of an old domain's unlabelled text, by the teacher
-    new_domain: System | None
-    feature: Feature
+    def source(self, root: Path) -> ModelSource:
+        return ModelSource(str(self.folder(root) / "model"))
 
-    def path(self, root: Path) -> Path:
-        return self.folder(root) / "lesson.safetensors"
+
+@dataclass(frozen=True, eq=False)
+class RandomWeights(ModelStep):
+    kind = "weights"
+
+    like: Weights  # lends its architecture and its tokenizer
+    seed: int
+    direction: tuple[str, str] = field(compare=False)  # any that the model has
 
     def parts(self, root: Path) -> list[Part]:
-        pairs = list(zip(self.translation.text.lines, self.translation.lines(root), strict=True))
-        teacher = self.translation.system.engine(root)
-        new_domain = self.new_domain.engine(root) if self.new_domain else None
-        work = partial(_write_lesson, pairs, teacher, new_domain, self.feature)
-        return [Part(self.path(root), work, len(pairs))]
+        work = partial(_write_random, self.like.source(root), self.direction, self.seed)
+        return [Part(self.folder(root) / "model", work)]
 
 
-def _write_lesson(
-    pairs: list[Pair], teacher: Engine, new_domain: Engine | None, feature: Feature, path: Path
-) -> None:
-    rival = new_domain.translator if new_domain else None
-    Lesson.prepare(pairs, teacher.translator, rival, feature).save(path)
+def _write_random(like: ModelSource, direction: tuple[str, str], seed: int, path: Path) -> None:
+    model = Model(like, *direction)
+    model.forget(seed)
+    model.save(path)
 
 
-@dataclass(frozen=True, eq=False)
-class Stage(Step):
-    """Without lessons it is plain fine-tuning, so methods share their first stages."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(ModelStep):
+    """Plain fine-tuning, which methods share until they have an old domain to keep."""
 
     kind = "stage"
     lane = Lane.TRAIN
@@ -63,30 +65,31 @@ class Stage(Step):
     pairs: Bitext
     train: TrainSettings
     seed: int
-    lessons: tuple[Teaching, ...] = ()
-    scd: ScdSettings | None = None
+    mixed_with: tuple[Corpus, ...] | None = None  # further domains, or directions
+    temperature: float | None = None  # of that mixture
 
-    def source(self, root: Path) -> ModelSource:
-        return ModelSource(str(self.folder(root) / "model"))
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        return {"lessons": []} | super().recipe  # format 1 has this field in every stage's name
+
+    def setup(self, root: Path) -> Setup:
+        return methods.finetune
 
     def losses(self, root: Path) -> list[dict[str, float]]:
         return read_json_lines(self.folder(root) / LOSSES)
 
     def parts(self, root: Path) -> list[Part]:
-        folder = self.folder(root)
-        lessons = [lesson.path(root) for lesson in self.lessons]
+        folder, train = self.folder(root), self.train
         work = _Training(
             self.parent.source(root),
-            self.src,
-            self.tgt,
-            self.pairs,
-            self.train,
+            (Corpus(self.src, self.tgt, self.pairs), *(self.mixed_with or ())),
+            self.temperature or 1.0,
+            train,
             self.seed,
-            lessons,
-            self.scd,
+            self.setup(root),
             folder,
         )
-        return [Part(folder / "model", work, self.train.steps, work.progress)]
+        return [Part(folder / "model", work, train.steps, train.batches_per_step, work.progress)]
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
         return read_json(self.folder(root) / SCRATCH / "summary.json")
@@ -97,13 +100,11 @@ class _Training:
     """A stage without the graph behind it, which workers have no use for."""
 
     parent: ModelSource
-    src: str
-    tgt: str
-    pairs: Bitext
+    corpora: tuple[Corpus, ...]
+    temperature: float
     settings: TrainSettings
     seed: int
-    lessons: list[Path]
-    scd: ScdSettings | None
+    setup: Setup
     folder: Path
 
     @property
@@ -111,24 +112,31 @@ class _Training:
         return self.folder / SCRATCH / "progress.json"
 
     def __call__(self, target: Path) -> None:
-        """Every worker runs this, and the first one writes the result."""
+        """Every worker of the team runs this, and the first one writes the result."""
         forget_loaded()
-        model, device = Model(self.parent, self.src, self.tgt), default_device()
-        network, start = model.network.to(device), model.vocabulary.start
-        examples = list(model.vocabulary.encode_pairs(list(self.pairs)).values())
-        require(bool(examples), "every training pair is too long for the model.")
-        terms: list[Term] = [Supervised(examples, start, self.settings, self.seed)]
-        if self.scd is not None:
-            # Until the first step the student is the teacher.
-            head = frozen_copy(network.head, device, compute_dtype(self.settings.precision, device))
-            lessons = [Lesson.load(path) for path in self.lessons]
-            terms.append(Replay(lessons, head, start, self.settings, self.scd, self.seed))
+        model = Model(self.parent, self.corpora[0].src, self.corpora[0].tgt)
+        network = model.network.to(default_device())
+        encoded = [model.vocabulary.turned(x.src, x.tgt).examples(x.pairs) for x in self.corpora]
+        batches = Batches(mixed(encoded, self.temperature, self.seed), self.settings, self.seed)
+        method = self.setup(methods.Student(model, batches))
+        times = [time.monotonic()]
+
+        def on_step(finished: int) -> None:
+            times.append(time.monotonic())
+            write_json(self.progress, finished)
+
         checkpoint = self.folder / SCRATCH / "checkpoint.pt"
-        on_step = partial(write_json, self.progress)
-        history = loop.train(network, terms, self.settings, self.seed, checkpoint, on_step)
-        rank, workers = loop.rank_and_workers()
+        history = loop.train(network, method, self.settings, self.seed, checkpoint, on_step)
+        rank, workers = team.rank_and_size()
         if rank == 0:
             write_json_lines(self.folder / LOSSES, history)
-            summary = {"pairs": len(examples), "too_long": len(self.pairs) - len(examples)}
-            write_json(self.folder / SCRATCH / "summary.json", summary | {"workers": workers})
+            pairs, timed = sum(map(len, encoded)), len(times) - 1
+            summary = {
+                "pairs": pairs,
+                "too_long": sum(len(each.pairs) for each in self.corpora) - pairs,
+                "workers": workers,
+                # A resumed stage is counted at the pace of the steps that it had left.
+                "seconds": (times[-1] - times[0]) / timed * len(history) if timed else None,
+            }
+            write_json(self.folder / SCRATCH / "summary.json", summary)
             model.save(target)

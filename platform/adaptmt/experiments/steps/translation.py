@@ -1,17 +1,18 @@
 """Translating a text, and scoring the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adaptmt.corpus.text import Text
-from adaptmt.evaluation.scores import score
+from adaptmt.corpus.text import Pair, Text
+from adaptmt.evaluation.scores import p_value, score
 from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import SCRATCH, Part, Step
 from adaptmt.experiments.system import System
-from adaptmt.files import read_own_lines, write_lines
+from adaptmt.files import read_json, read_own_lines, write_json, write_lines
 
 
 def translating_parts(engine: Engine, text: Text, folder: Path) -> list[Part]:
@@ -46,6 +47,9 @@ class Translation(Step):
     def lines(self, root: Path) -> list[str]:
         return read_own_lines(self.path(root))
 
+    def pairs(self, root: Path) -> list[Pair]:
+        return list(zip(self.text.lines, self.lines(root), strict=True))
+
     def parts(self, root: Path) -> list[Part]:
         return translating_parts(self.system.engine(root), self.text, self.folder(root) / SCRATCH)
 
@@ -64,3 +68,29 @@ class Score(Step):
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
         hypotheses = self.translation.lines(root)
         return score(hypotheses, self.references.lines, self.translation.system.tgt)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison(Step):
+    """Whether two systems differ in BLEU, over the lines of one test set or of several."""
+
+    kind = "comparison"
+
+    scores: tuple[Score, ...]
+    baselines: tuple[Score, ...]
+
+    def parts(self, root: Path) -> list[Part]:
+        ours, theirs = (
+            [line for each in scores for line in each.translation.lines(root)]
+            for scores in (self.scores, self.baselines)
+        )
+        references = [line for each in self.scores for line in each.references.lines]
+        test = partial(p_value, ours, theirs, references, self.scores[0].translation.system.tgt)
+        return [Part(self.folder(root) / SCRATCH / "p.json", partial(_write_result, test))]
+
+    def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
+        return {"p_value": read_json(parts[0].target)}
+
+
+def _write_result(work: Callable[[], Any], path: Path) -> None:
+    write_json(path, work())

@@ -1,0 +1,29 @@
+# SCD paper, Figure 3: fewer unlabelled sentences. `scd` itself has all 2,000.
+# Never run at full size. docs/paper.md has the data, and what the paper leaves open.
+model: facebook/mbart-large-50-many-to-many-mmt
+src: de
+tgt: en
+data: data/multi-domain
+output: runs/scd-paper
+
+domains: [it, koran]
+orders: all
+methods: [lfr, scd]
+variants:
+  scd-10: {method: scd, scd.sentences: 10}
+  scd-50: {method: scd, scd.sentences: 50}
+  scd-100: {method: scd, scd.sentences: 100}
+  scd-500: {method: scd, scd.sentences: 500}
+  scd-1000: {method: scd, scd.sentences: 1000}
+eval: {baseline: lfr, stages: last}
+
+train:
+  steps: 10000
+  learning_rate: 5e-5
+  warmup_steps: 4000
+  adam_betas: [0.9, 0.98]
+  batch_tokens: 1024
+  batches_per_step: 16 # 8 GPUs with an update frequency of 2
+scd: {alpha: 0.5, beta: 0.5}
+decode: {beam: 4, length_penalty: 0.6}
+resources: {workers: 8, device: gpu}

@@ -1,0 +1,31 @@
+# SCD paper, Table 1: a second domain, with IT as one of the two.
+# Never run at full size. docs/paper.md has the data, and what the paper leaves open.
+model: facebook/mbart-large-50-many-to-many-mmt
+src: de
+tgt: en
+data: data/multi-domain
+output: runs/scd-paper
+
+domains: [it, koran, law, medical, subtitles]
+methods: [base, scratch, adapter, single, joint, l2, ewc, tkd, lfr, scd]
+orders:
+  - [it, koran]
+  - [koran, it]
+  - [it, law]
+  - [law, it]
+  - [it, medical]
+  - [medical, it]
+  - [it, subtitles]
+  - [subtitles, it]
+eval: {baseline: lfr, stages: last}
+
+train:
+  steps: 10000
+  learning_rate: 5e-5
+  warmup_steps: 4000
+  adam_betas: [0.9, 0.98]
+  batch_tokens: 1024
+  batches_per_step: 16 # 8 GPUs with an update frequency of 2
+scd: {alpha: 0.5, beta: 0.5}
+decode: {beam: 4, length_penalty: 0.6}
+resources: {workers: 8, device: gpu}

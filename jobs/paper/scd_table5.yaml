@@ -1,0 +1,27 @@
+# SCD paper, Table 5: new languages. First run add_languages.py, which makes the model.
+# Never run at full size. docs/paper.md has the data, and what the paper leaves open.
+model: models/mbart-50-el-sk
+src: de
+tgt: en
+data: data/languages
+output: runs/scd-paper
+
+domains: [greek, slovak]
+known: [flores]
+languages:
+  flores: ["*>en", "en>*"]
+  greek: [el>en, en>el]
+  slovak: [sk>en, en>sk]
+methods: [joint, lfr, scd]
+eval: {baseline: lfr, stages: last}
+
+train:
+  steps: 10000
+  learning_rate: 5e-5
+  warmup_steps: 4000
+  adam_betas: [0.9, 0.98]
+  batch_tokens: 1024
+  batches_per_step: 16 # 8 GPUs with an update frequency of 2
+scd: {alpha: 0.5, beta: 0.5}
+decode: {beam: 4, length_penalty: 0.6}
+resources: {workers: 8, device: gpu}

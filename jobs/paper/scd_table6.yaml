@@ -1,0 +1,27 @@
+# SCD paper, Table 6: plain distillation (VKD) and plain contrastive learning (VCL).
+# Never run at full size. docs/paper.md has the data, and what the paper leaves open.
+model: facebook/mbart-large-50-many-to-many-mmt
+src: de
+tgt: en
+data: data/multi-domain
+output: runs/scd-paper
+
+domains: [it, koran]
+orders: all
+general: data/general # arbitrary text, for VKD
+methods: [joint, finetune, scd]
+variants:
+  vkd: {method: scd, scd.text: general}
+  vcl: {method: scd, scd.negatives: batch}
+eval: {baseline: scd, stages: last}
+
+train:
+  steps: 10000
+  learning_rate: 5e-5
+  warmup_steps: 4000
+  adam_betas: [0.9, 0.98]
+  batch_tokens: 1024
+  batches_per_step: 16 # 8 GPUs with an update frequency of 2
+scd: {alpha: 0.5, beta: 0.5}
+decode: {beam: 4, length_penalty: 0.6}
+resources: {workers: 8, device: gpu}

@@ -1,0 +1,100 @@
+"""Each method, set up around a student that has not yet taken a step.
+
+Until then the student is its own teacher, and its weights are the ones to stay near. A checkpoint
+is loaded only afterwards, so this holds for a resumed stage too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from adaptmt.continual.anchoring import Drift, Region, freeze_embeddings_and_norms
+from adaptmt.continual.batches import Batches, OldBatches
+from adaptmt.continual.example_files import Stored
+from adaptmt.continual.memory import Memory
+from adaptmt.continual.settings import ScdSettings
+from adaptmt.continual.teaching import Lesson
+from adaptmt.continual.terms import Method, Rehearsal, Replay, Supervised
+from adaptmt.decoding.precision import compute_dtype
+from adaptmt.errors import require
+from adaptmt.models.model import Model
+from adaptmt.models.network import ModuleT, frozen_copy
+from adaptmt.models.source import ModelSource
+
+OldFiles = Sequence[Sequence[Stored]]  # for each old domain, a file for each direction
+
+
+@dataclass(frozen=True)
+class Student:
+    model: Model
+    batches: Batches
+
+    def frozen(self, module: ModuleT) -> ModuleT:
+        device = self.model.network.device
+        return frozen_copy(module, device, compute_dtype(self.batches.settings.precision, device))
+
+    def old_batches(self, domains: Sequence[Lesson | Memory], ratio: float) -> OldBatches:
+        examples = [each.examples for each in domains]
+        return OldBatches(examples, ratio, self.batches.settings, self.batches.seed)
+
+
+def finetune(student: Student) -> Method:
+    return Method([Supervised(student.batches)])
+
+
+def adapter(student: Student, size: int) -> Method:
+    model = student.model
+    require(not model.has_adapters, f"model {model.source.name} has adapters already.")
+    model.network.requires_grad_(False)
+    model.add_adapters(size, student.batches.seed)
+    return finetune(student)
+
+
+def l2(student: Student, weight: float) -> Method:
+    return Method([Supervised(student.batches), Drift(student.model.network, weight)])
+
+
+def ewc(student: Student, weight: float, importance: Path) -> Method:
+    network = student.model.network
+    drift = Drift(network, weight, load_file(importance, str(network.device)))
+    return Method([Supervised(student.batches), drift])
+
+
+def tkd(student: Student, alpha: float) -> Method:
+    return Method([Supervised(student.batches, student.frozen(student.model.network), alpha)])
+
+
+def lfr_search(student: Student, weight: float) -> Method:
+    """Move the weights as far as they go while the outputs on old data stay the same."""
+    network = student.model.network
+    teacher = student.frozen(network).train()
+    teacher.set_dropout(student.batches.settings.dropout or 0.0)
+    freeze_embeddings_and_norms(network)
+    count = sum(each.numel() for each in network.parameters() if each.requires_grad)
+    steady = Supervised(student.batches, teacher, learns_targets=False)
+    return Method([steady, Drift(network, -weight / count)])
+
+
+def lfr(student: Student, searched: ModelSource) -> Method:
+    network, vocabulary = student.model.network, student.model.vocabulary
+    freeze_embeddings_and_norms(network)  # the search gave them no room
+    region = Region(network, Model(searched, vocabulary.src, vocabulary.tgt).network)
+    return Method([Supervised(student.batches)], region.clamp)
+
+
+def scd(student: Student, files: OldFiles, settings: ScdSettings) -> Method:
+    lessons = [Lesson.load(each, student.model.vocabulary) for each in files]
+    batches = student.old_batches(lessons, settings.replay_ratio)
+    replay = Replay(lessons, batches, student.frozen(student.model.network.head), settings)
+    return Method([Supervised(student.batches), replay])
+
+
+def scd_plus(
+    student: Student, files: OldFiles, alpha: float, replay_ratio: float, averaged: float
+) -> Method:
+    terms = list(finetune(student).terms)
+    if memories := [Memory.load(each, student.model.vocabulary) for each in files]:
+        terms.append(Rehearsal(memories, student.old_batches(memories, replay_ratio), alpha))
+    return Method(terms, averaged_steps=round(averaged * student.batches.settings.steps))

@@ -1,0 +1,122 @@
+"""Adding a domain when the old domains' training files and references are gone."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import in_process
+from adaptmt.corpus.domain import SAMPLE
+from adaptmt.errors import AdaptmtError
+from in_process import final
+
+OLD = ["recipes", "tenancy"]
+
+
+@pytest.fixture(scope="module")
+def settings(model_folder):
+    return [f"model={model_folder('t5')}", "methods=[finetune,scd,scd-plus]"]
+
+
+@pytest.fixture(scope="module")
+def first(settings, tmp_path_factory):
+    output = tmp_path_factory.mktemp("first")
+    return in_process.run(*settings, "domains=[recipes,tenancy]", f"output={output}")
+
+
+@pytest.fixture(scope="module")
+def at_once(settings, first, tmp_path_factory):
+    output = shutil.copytree(first.output, tmp_path_factory.mktemp("at-once") / "output")
+    return in_process.run(*settings, "domains=[recipes,tenancy,football]", f"output={output}")
+
+
+@pytest.fixture
+def later(settings, tmp_path):
+    """Of the old domains, only the dev sources are left."""
+    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    for name in OLD:
+        for path in (data / name).iterdir():
+            if path.name != "dev.en":
+                path.unlink()
+    return [*settings, f"data={data}", f"output={tmp_path / 'later'}"]
+
+
+def assert_same_model(one, other, method):
+    weights = [
+        load_file(final(each, method).folder(each.root) / "model" / "model.safetensors")
+        for each in (one, other)
+    ]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_a_third_domain_added_later_gives_the_model_of_one_job(first, at_once, later):
+    done = in_process.run(*later, f"continues={first.output}")
+    for method in ("finetune", "scd", "scd-plus"):
+        assert_same_model(done, at_once, method)
+    assert {(*row["order"], row["stage"], row["domain"]) for row in done.rows} == {
+        (*OLD, "football", stage, "football") for stage in (2, 3)
+    }
+
+
+def test_so_does_a_model_folder_that_has_left_its_run(first, at_once, later, tmp_path):
+    shipped = shutil.copytree(final(first, "scd").source(first.root).name, tmp_path / "shipped")
+    for name in OLD:
+        (tmp_path / "data" / name / "dev.en").rename(tmp_path / "data" / name / "unlabelled.en")
+    done = in_process.run(*later, f"continues={shipped}", "known=[recipes,tenancy]")
+    assert_same_model(done, at_once, "scd")
+    teachers = {each.translation.system.weights for (each,) in final(done, "scd-plus").memories}
+    assert teachers == {final(done, "scd-plus").parent}
+
+
+def test_scd_plus_needs_only_the_run_before_and_no_old_folder(settings, at_once, later, tmp_path):
+    previous, plus = [], [*later, "methods=[scd-plus]"]
+    data = tmp_path / "one-at-a-time"
+    for name in (*OLD, "football"):
+        shutil.copytree(SAMPLE / name, data / name)
+        done = in_process.run(*plus, *previous, f"data={data}", f"output={tmp_path / name}")
+        shutil.rmtree(data / name)
+        if name == "tenancy":
+            shutil.rmtree(tmp_path / "recipes")
+        previous = [f"continues={done.output}"]
+    assert_same_model(done, at_once, "scd-plus")
+
+
+def test_old_domains_that_still_have_references_are_scored(settings, first, tmp_path):
+    done = in_process.run(
+        *settings, "methods=[scd]", f"continues={first.output}", f"output={tmp_path}"
+    )
+    bleu = {(row["stage"], row["domain"]): row["bleu"] for row in done.rows}
+    (transfer,) = (row["mean"] for row in done.summary if row["measure"] == "backward_transfer")
+    assert transfer == pytest.approx(sum(bleu[3, name] - bleu[2, name] for name in OLD) / 2)
+
+
+def test_a_run_whose_rows_have_no_seed_and_no_memories_can_be_continued(first, later, tmp_path):
+    run = shutil.copytree(first.output, tmp_path / "run")
+    rows = [{k: v for k, v in row.items() if k not in ("seed", "memories")} for row in first.rows]
+    (run / "results.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    assert in_process.plan(*later, f"continues={run}", "methods=[scd]").courses[0].order[:2] == (
+        *OLD,
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([], r"recipes/train\.en: no such file.*set `continues`"),
+        (["continues={run}", "output={run}"], "choose another `output`"),
+        (["continues={run}/steps"], "is no finished run and no model"),
+        (["continues={model}"], "List the domains it has learnt in `known`"),
+        (["continues={run}", "known=[tenancy]"], r"such as \[recipes,tenancy\]"),
+        (["continues={run}", "domains=[recipes]"], "no domain is left to learn"),
+        (["continues={run}", "methods=[tkd]"], "has no model of tkd"),
+        (["continues={run}", "methods=[joint]"], r"recipes/train\.en: No such file"),
+        (["known=[recipes,tenancy]", "methods=[ewc]"], r"recipes/dev\.de: No such file"),
+        (["known=[recipes,tenancy,law]", "methods=[finetune]"], "has no domain 'law'"),
+    ],
+)
+def test_what_cannot_be_continued_says_why(first, later, overrides, message):
+    places = {"run": first.output, "model": final(first, "scd").source(first.root).name}
+    with pytest.raises(AdaptmtError, match=message):
+        in_process.plan(*later, *(each.format(**places) for each in overrides))
