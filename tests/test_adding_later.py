@@ -83,6 +83,16 @@ def test_scd_plus_needs_only_the_run_before_and_no_old_folder(settings, at_once,
     assert_same_model(done, at_once, "scd-plus")
 
 
+def test_directions_and_general_text_carry_over_unasked(model_folder, tmp_path):
+    common = [f"model={model_folder('mbart')}", "methods=[scd-plus]", "train.steps=1"]
+    first = ["domains=[recipes]", "languages.recipes=[de>en]", f"general={SAMPLE / 'tenancy'}"]
+    in_process.run(*common, *first, f"output={tmp_path}")
+    (course,) = in_process.plan(*common, "domains=[football]", f"continues={tmp_path}").courses
+    carried = [(name, each.src) for name, each in course.memories[1].items()]
+    assert carried == [("tenancy", "en"), ("recipes", "de")]
+    assert course.languages == {"recipes": ["de>en"], "football": ["en>de"]}
+
+
 def test_old_domains_that_still_have_references_are_scored(settings, first, tmp_path):
     done = in_process.run(
         *settings, "methods=[scd]", f"continues={first.output}", f"output={tmp_path}"
@@ -94,7 +104,10 @@ def test_old_domains_that_still_have_references_are_scored(settings, first, tmp_
 
 def test_a_run_whose_rows_have_no_seed_and_no_memories_can_be_continued(first, later, tmp_path):
     run = shutil.copytree(first.output, tmp_path / "run")
-    rows = [{k: v for k, v in row.items() if k not in ("seed", "memories")} for row in first.rows]
+    rows = [
+        {k: v for k, v in row.items() if k not in ("seed", "languages", "memories")}
+        for row in first.rows
+    ]
     (run / "results.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     assert in_process.plan(*later, f"continues={run}", "methods=[scd]").courses[0].order[:2] == (
         *OLD,

@@ -22,12 +22,13 @@ def rows_of(course: Course, store: Store) -> list[Row]:
             continue
         system = course.systems[each.stage]
         model = system.weights.source(store.root).name
-        memories = course.memories.get(each.stage, {})
+        memories = {k: v.stored(store.root) for k, v in course.memories.get(each.stage, {}).items()}
         rows.append(
             {
                 "method": course.method,
                 "seed": course.job.seed,
                 "order": list(course.order),
+                "languages": course.languages,
                 "stage": each.stage,
                 "domain": each.domain,
                 "split": each.split,
@@ -36,8 +37,8 @@ def rows_of(course: Course, store: Store) -> list[Row]:
                 "model": below_output(Path(model)) if isinstance(system.weights, Step) else model,
                 "datastore": system.datastore and below_output(system.datastore.folder(store.root)),
                 "memories": {
-                    name: below_output(memory.stored(store.root).path)
-                    for name, memory in memories.items()
+                    name: stored._asdict() | {"path": below_output(stored.path)}
+                    for name, stored in memories.items()
                 },
             }
         )

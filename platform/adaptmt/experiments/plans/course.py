@@ -26,6 +26,7 @@ class Course:
     method: str  # or a variant's name
     job: Job  # with this method and this seed alone
     order: Order
+    languages: dict[str, list[str]]  # the directions of the order's domains
     systems: dict[int, System]  # by stage
     measurements: list[Measurement]
     learnt_at: dict[str, int]  # the domains that it is judged on, with the stage of each

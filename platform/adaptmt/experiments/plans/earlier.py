@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from adaptmt.continual.example_files import Stored
 from adaptmt.errors import require
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.orders import Order
@@ -14,14 +15,14 @@ from adaptmt.files import read_json_lines
 @dataclass(frozen=True)
 class Start:
     model: Path
-    memories: dict[str, Path]  # those of `scd-plus`, by domain
+    memories: dict[str, Stored]  # those of `scd-plus`, by domain
 
 
 class Earlier:
     def __init__(self, job: Job, folder: Path) -> None:
         self.folder, self._rows = folder, list[dict[str, Any]]()
-        self.is_run = not (folder / "config.json").exists()
-        if not self.is_run:
+        self.languages: dict[str, list[str]] = {}  # of the known domains, if a run recorded them
+        if (folder / "config.json").exists():
             require(
                 bool(job.known), f"{folder} is a model. List the domains it has learnt in `known`."
             )
@@ -46,10 +47,12 @@ class Earlier:
             f"{' or '.join(f'[{_joined(order)}]' for order in longest[:3])}.",
         )
         self._rows = [row for row in rows if _learnt(row) == self.known]
+        recorded = self._rows[0].get("languages", {})
+        self.languages = {name: recorded[name] for name in self.known if name in recorded}
 
     def start(self, name: str, job: Job) -> Start:
         """The model of the same method and seed, or else the only one that there is."""
-        if not self.is_run:
+        if not self._rows:
             return Start(self.folder, {})
         rows = self._rows
         for key, wanted in (("method", name), ("method", job.method), ("seed", job.seed)):
@@ -62,7 +65,10 @@ class Earlier:
             + ", ".join(f"{self.folder / path} ({row['method']})" for path, row in models.items()),
         )
         memories = rows[0].get("memories") or {}
-        found = {domain: self.folder / path for domain, path in memories.items()}
+        found = {
+            name: Stored(self.folder / x["path"], x["src"], x["tgt"])
+            for name, x in memories.items()
+        }
         return Start(self.folder / rows[0]["model"], found)
 
 

@@ -76,10 +76,7 @@ class _Planner:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.earlier = Earlier(job, job.continues) if job.continues else None
-        known = self.earlier.known if self.earlier else tuple(job.known or ())
-        self.syllabus = Syllabus.of(
-            job, known, known if self.earlier and self.earlier.is_run else ()
-        )
+        self.syllabus = Syllabus.of(job, self.earlier)
         self.orders = orders_of(job, self.syllabus.new)
         self.forward = Pretrained.find(job.model, (job.src, job.tgt), *self.syllabus.directions)
         self._scored: list[tuple[str, Domain, Bitext]] = [
@@ -105,8 +102,20 @@ class _Planner:
                 if domain.name in path.learnt_at or path.serves_all
                 for stage in stages
             ]
+            languages = {
+                each: [f"{x.src}>{x.tgt}" for x in self.syllabus.domains[each]]
+                for each in path.order
+                if each in self.syllabus.domains
+            }
             yield Course(
-                name, job, path.order, path.systems, measurements, path.learnt_at, path.memories
+                name,
+                job,
+                path.order,
+                languages,
+                path.systems,
+                measurements,
+                path.learnt_at,
+                path.memories,
             )
 
     def _paths(self, name: str, job: Job) -> Iterator[_Path]:
@@ -146,7 +155,11 @@ class _Planner:
         for stage, name in enumerate(order, len(known) + 1):
             learnt_at |= self._at(stage, [name])
         systems = {stage: curriculum.after(each) for stage, each in prefixes.items()}
-        memories = {stage: curriculum.memories(each) for stage, each in prefixes.items()}
+        memories = {
+            stage: {name: x for group in curriculum.memories(prefix) for name, x in group.items()}
+            for stage, prefix in prefixes.items()
+            if curriculum.job.method == "scd-plus"
+        }
         return _Path((*known, *order), systems, learnt_at, memories=memories)
 
     def _rounds(self, job: Job, base: System, domain: Domain) -> list[System]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from adaptmt.corpus.domain import Domain, domain_names, in_directions
 from adaptmt.errors import require
 from adaptmt.experiments.job import Job
+from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.orders import Order
 
 
@@ -16,8 +17,9 @@ class Syllabus:
     general: Domain | None
 
     @classmethod
-    def of(cls, job: Job, known: Order, vouched: Order = ()) -> "Syllabus":
-        general = None
+    def of(cls, job: Job, earlier: Earlier | None) -> "Syllabus":
+        known, general = earlier.known if earlier else tuple(job.known or ()), None
+        recorded = earlier.languages if earlier else {}
         names = domain_names(job.data, job.domains, job.src)
         if job.general:
             require(job.general.is_dir(), f"{job.general}: no such folder, for `general`.")
@@ -29,11 +31,12 @@ class Syllabus:
                 f"{general.name!r} is both a domain and the folder of `general`.",
             )
         require(bool(set(names) - set(known)), "no domain is left to learn: all are known already.")
-        # Only an earlier run's domains may be gone: it vouches for their names.
-        named = [name for name in (*known, *job.languages) if name not in vouched]
+        # Only an earlier run's domains may be gone, since it has a record of them.
+        named = [name for name in (*known, *job.languages) if name not in recorded]
         domain_names(job.data, named, job.src)
+        languages = job.languages | recorded
         domains = {
-            name: in_directions(job.data / name, job.languages.get(name, [f"{job.src}>{job.tgt}"]))
+            name: in_directions(job.data / name, languages.get(name, [f"{job.src}>{job.tgt}"]))
             for name in dict.fromkeys([*known, *names])
         }
         syllabus = cls(domains, known, general)

@@ -9,6 +9,8 @@ from adaptmt.continual.settings import ScdSettings
 from adaptmt.experiments.steps.teaching import AnyMemory, Importance, Teaching
 from adaptmt.experiments.steps.training import Setup, Stage
 
+Lessons = tuple[Teaching | tuple[Teaching, ...], ...]  # a tuple for a domain in several directions
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdapterStage(Stage):
@@ -65,7 +67,7 @@ class LfrStage(Stage):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScdStage(Stage):
-    lessons: tuple[Teaching | tuple[Teaching, ...], ...]  # a tuple for several directions
+    lessons: Lessons
     scd: ScdSettings
 
     def setup(self, root: Path) -> Setup:
