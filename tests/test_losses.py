@@ -40,10 +40,19 @@ def test_the_three_losses_by_hand():
     )
 
 
-def test_sparse_targets_spread_what_they_leave_over():
-    logits = torch.tensor([[0.5, 0.25, 0.125, 0.125]]).log()
-    loss = losses.sparse_cross_entropy(logits, torch.tensor([[2, 0]]), torch.tensor([[0.5, 0.3]]))
-    assert loss.item() == pytest.approx(math.log(2) * (0.35 * 1 + 0.05 * 2 + 0.55 * 3 + 0.05 * 3))
+@given(st.integers(0, 1000), st.integers(1, 5))
+def test_partial_distillation_pulls_as_if_all_other_tokens_were_one(seed, kept):
+    torch.manual_seed(seed)
+    logits, teacher = torch.randn(4, 9, requires_grad=True), torch.randn(4, 9, requires_grad=True)
+    wanted, tokens = teacher.detach().softmax(-1).topk(kept)
+
+    def gradient(of):
+        return torch.autograd.grad(losses.partial_distillation(of, tokens, wanted).sum(), of)[0]
+
+    ours = logits.softmax(-1).gather(1, tokens)
+    merged = -(wanted * ours.log()).sum(1) - (1 - wanted.sum(1)) * (1 - ours.sum(1)).log()
+    torch.testing.assert_close(gradient(logits), torch.autograd.grad(merged.sum(), logits)[0])
+    assert gradient(teacher).abs().max() < 1e-6
 
 
 def test_without_negatives_the_other_sentences_are_the_negatives():

@@ -34,6 +34,7 @@ SHAPE = {
 }
 
 
+@torch.enable_grad()  # whichever test is the first to need it
 def build(family, folder):
     torch.manual_seed(0)
     raw = folder / "raw"

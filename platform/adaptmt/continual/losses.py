@@ -13,24 +13,34 @@ CHUNK_LOGITS = {"cpu": 2**18, "cuda": 2**26}
 
 def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     """[tokens], from logits of shape [tokens, vocabulary]."""
-    mass = torch.full((len(targets), 1), 1 - smoothing, device=logits.device)
-    return sparse_cross_entropy(logits, targets[:, None], mass)
+    floor = smoothing / logits.size(1)
 
+    def smoothed(rows: slice, predicted: Tensor) -> Tensor:
+        spread = torch.full_like(predicted, floor)
+        return spread.scatter_(1, targets[rows, None], floor + 1 - smoothing)
 
-def sparse_cross_entropy(logits: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:
-    """[tokens], against [tokens, k] probabilities. What they leave over is spread evenly."""
-    floor = (1 - probabilities.sum(1, keepdim=True)) / logits.size(1)
-
-    def spread(rows: slice) -> Tensor:
-        even = floor[rows].expand(-1, logits.size(1))
-        return even.scatter_add(1, tokens[rows], probabilities[rows])
-
-    return _SoftCrossEntropy.apply(logits, spread)
+    return _SoftCrossEntropy.apply(logits, smoothed)
 
 
 def distillation(logits: Tensor, teacher_logits: Tensor) -> Tensor:
     """[tokens]: cross-entropy against the teacher's whole distribution (Eq. 1 of the paper)."""
-    return _SoftCrossEntropy.apply(logits, lambda rows: teacher_logits[rows].float().softmax(-1))
+    return _SoftCrossEntropy.apply(logits, lambda rows, _: teacher_logits[rows].float().softmax(-1))
+
+
+def partial_distillation(logits: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:
+    """[tokens]: the same, from the teacher's probabilities of [tokens, k] tokens only.
+
+    What they leave over is shared as the student shares it. So a student that equals its teacher
+    has no gradient, where dropping the rest would sharpen it and an even share would flatten it.
+    """
+    rest = (1 - probabilities.sum(1, keepdim=True)).clamp(min=0)
+
+    def completed(rows: slice, predicted: Tensor) -> Tensor:
+        others = predicted.scatter(1, tokens[rows], 0.0)
+        others *= rest[rows] / others.sum(1, keepdim=True).clamp(min=1e-30)
+        return others.scatter_(1, tokens[rows], probabilities[rows])
+
+    return _SoftCrossEntropy.apply(logits, completed)
 
 
 def contrastive(
@@ -59,14 +69,16 @@ class _SoftCrossEntropy(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, wanted_for: Callable[[slice], Tensor]) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, wanted_for: Callable[[slice, Tensor], Tensor]) -> Tensor:
         size = max(1, CHUNK_LOGITS[logits.device.type] // logits.size(1))
         gradient, losses = torch.empty_like(logits), []
         for start in range(0, len(logits), size):
             rows = slice(start, start + size)
-            log_probs, wanted = logits[rows].float().log_softmax(-1), wanted_for(rows)
+            log_probs = logits[rows].float().log_softmax(-1)
+            predicted = log_probs.softmax(-1)
+            wanted = wanted_for(rows, predicted)
             losses.append(-(wanted * log_probs).sum(-1))
-            gradient[rows] = log_probs.softmax(-1).sub_(wanted)
+            gradient[rows] = predicted.sub_(wanted)
         ctx.gradient = gradient
         return torch.cat(losses)
 

@@ -53,7 +53,7 @@ class ScdSettings:
 
 @dataclass(frozen=True)
 class ScdPlusSettings:
-    alpha: float = 0.5
+    alpha: float = 1.0
     replay_ratio: float = 1.0
     sentences: int = 2000
     averaged: float = 0.3  # the last share of a stage's steps, whose weights are averaged

@@ -109,7 +109,7 @@ class Rehearsal:
         logits = network.head(network(old.examples))
         tokens = torch.cat([memory.likeliest[i] for memory, i in rows]).to(logits.device)
         wanted = torch.cat([memory.probabilities[i] for memory, i in rows]).to(logits.device)
-        by_token = losses.sparse_cross_entropy(logits, tokens.long(), wanted)
+        by_token = losses.partial_distillation(logits, tokens.long(), wanted)
         return {"distillation": Loss(weighted(by_token, old.token_weights), self.alpha)}
 
 
