@@ -72,8 +72,9 @@ def test_so_does_a_model_folder_that_has_left_its_run(first, at_once, later, tmp
 
 def test_scd_plus_needs_only_the_run_before_and_no_old_folder(settings, at_once, later, tmp_path):
     previous, plus = [], [*later, "methods=[scd-plus]"]
-    data = tmp_path / "one-at-a-time"
-    for name in (*OLD, "football"):
+    data, names = tmp_path / "one-at-a-time", [*OLD, "football"]
+    for number, name in enumerate(names, 1):
+        previous.append(f"domains=[{','.join(names[:number])}]")
         shutil.copytree(SAMPLE / name, data / name)
         done = in_process.run(*plus, *previous, f"data={data}", f"output={tmp_path / name}")
         shutil.rmtree(data / name)

@@ -99,7 +99,7 @@ def test_the_pool_is_the_largest_source_text_and_holds_no_scored_sentence(tmp_pa
 
 
 def test_no_sentence_of_the_sample_comes_twice():
-    domains = [Domain(SAMPLE / name, "en", "de") for name in domain_names(SAMPLE, None, "en")]
+    domains = [Domain(SAMPLE / name, "en", "de") for name in domain_names(SAMPLE, [], "en")]
     pairs = [
         pair for each in domains for split in (each.train, each.dev, each.test) for pair in split
     ]

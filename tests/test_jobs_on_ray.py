@@ -213,7 +213,7 @@ def test_an_interrupted_job_stops_cleanly_and_continues_to_the_same_results(job,
     output = tmp_path / "output"
     arguments = [*job.command, f"output={output}", "methods=[base,finetune]", "domains=[recipes]"]
     with shell.background(*ADAPTMT, *arguments, log=tmp_path / "log") as process:
-        shell.wait_for(lambda: list(output.glob("steps/.train-*/rendezvous")))
+        shell.wait_for(lambda: list(output.glob("steps/.train-*/rendezvous-*")))
         family = shell.family_of(process)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130

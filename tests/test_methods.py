@@ -41,6 +41,7 @@ def done(model_folder, tmp_path_factory):
         "variants.no-kd={method: scd, scd.alpha: 0}",
         "variants.vcl={method: scd, scd.negatives: batch}",
         "train={steps: 20, batch_tokens: 300}",
+        "adapter.learning_rate=3e-3",
         "l2.weight=0.1",
         "ewc.weight=0.1",
         "tkd.alpha=2",

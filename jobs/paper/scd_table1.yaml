@@ -26,6 +26,7 @@ train:
   adam_betas: [0.9, 0.98]
   batch_tokens: 1024
   batches_per_step: 16 # 8 GPUs with an update frequency of 2
+adapter: {learning_rate: 5e-5}
 scd: {alpha: 0.5, beta: 0.5}
 decode: {beam: 4, length_penalty: 0.6}
 resources: {workers: 8, device: gpu}

@@ -51,14 +51,19 @@ def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
 
 
 def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise AdaptmtError(f"{path} is damaged: {error}") from None
+    return _parse_json(path.read_bytes(), str(path))
 
 
 def read_json_lines(path: Path) -> list[Any]:
-    return [json.loads(line) for line in read_own_lines(path)]
+    lines = enumerate(path.read_bytes().splitlines(), 1)
+    return [_parse_json(line, f"{path}, line {number}") for number, line in lines]
+
+
+def _parse_json(text: bytes, place: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise AdaptmtError(f"{place} is damaged: {error}") from None
 
 
 def read_manifest(path: Path, supported_format: int) -> dict[str, Any]:

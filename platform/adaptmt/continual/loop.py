@@ -1,4 +1,4 @@
-"""The one training loop. It uses DDP when it runs in a team of workers."""
+"""The one training loop. It uses DDP when a process group has been set up."""
 
 import math
 import random
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from adaptmt.continual import checkpoints, team
+from adaptmt.continual import checkpoints
 from adaptmt.continual.settings import TrainSettings
 from adaptmt.continual.terms import Method, Term
 from adaptmt.decoding.precision import compute_dtype
@@ -32,6 +32,12 @@ class Objective(nn.Module):
         return {"total": total} | {name: loss.value.detach() for name, loss in found.items()}
 
 
+def rank_and_workers() -> tuple[int, int]:
+    if distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
 def train(
     network: Network,
     method: Method,
@@ -41,7 +47,7 @@ def train(
     on_step: Callable[[int], None] = lambda finished: None,
 ) -> checkpoints.History:
     """Train in place, from the checkpoint if there is one, and return each step's losses."""
-    rank, workers = team.rank_and_size()
+    rank, workers = rank_and_workers()
     require(workers <= settings.batches_per_step, "there are more workers than batches in a step.")
     if settings.dropout is not None:
         network.set_dropout(settings.dropout)
@@ -49,9 +55,7 @@ def train(
     history = checkpoints.restore(checkpoint, network, optimizer)
     objective: nn.Module = Objective(network, method.terms).train()
     if workers > 1:
-        objective = DistributedDataParallel(
-            objective, process_group=team.group(), gradient_as_bucket_view=True
-        )
+        objective = DistributedDataParallel(objective, gradient_as_bucket_view=True)
 
     saved_at = time.monotonic()
     for step in range(len(history), settings.steps):
@@ -95,7 +99,7 @@ def _backpropagate(
     objective: nn.Module, device: torch.device, settings: TrainSettings, seed: int, step: int
 ) -> dict[str, float]:
     """Run this worker's batches, leaving the whole step's gradient on every worker."""
-    rank, workers = team.rank_and_size()
+    rank, workers = rank_and_workers()
     dtype = compute_dtype(settings.precision, device)
     batches = range(rank, settings.batches_per_step, workers)
     totals: dict[str, Tensor] = {}
@@ -110,5 +114,5 @@ def _backpropagate(
         totals = {name: totals.get(name, 0) + value.detach() for name, value in found.items()}
     summed = torch.stack(list(totals.values()))
     if workers > 1:
-        distributed.all_reduce(summed, group=team.group())
+        distributed.all_reduce(summed)
     return dict(zip(totals, summed.tolist(), strict=True))

@@ -74,10 +74,13 @@ class JointSettings:
 @dataclass(frozen=True)
 class AdapterSettings:
     size: int = 64
-    learning_rate: float | None = None  # None is train.learning_rate
+    learning_rate: float = 1e-3
+    # Behind a frozen output layer, adapters can flatten a distribution only by spoiling it.
+    label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         require_positive(self, "size", "learning_rate")
+        require(0 <= self.label_smoothing < 1, "label_smoothing must be from 0 to below 1")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -62,8 +62,12 @@ class Domain:
     @cached_property
     def unlabelled(self) -> Text:
         """What stands for the domain in SCD: its dev sources, or else its unlabelled file."""
-        split = UNLABELLED if self.has(UNLABELLED) and not self.has("dev") else "dev"
-        return self._sources(split, set())
+        require(
+            self.has("dev") or self.has(UNLABELLED),
+            f"{self.folder} has no source text to distil on: no dev.{self.src} and no "
+            f"{UNLABELLED}.{self.src}.",
+        )
+        return self._sources("dev" if self.has("dev") else UNLABELLED, set())
 
     @cached_property
     def pool(self) -> Text:
@@ -110,14 +114,14 @@ class Domain:
         return Bitext.of(pairs)
 
 
-def domain_names(data: Path, names: list[str] | None, src: str) -> list[str]:
-    """The named domain folders below `data`, once they are seen to exist, or all of them."""
+def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
+    """Every domain folder below `data`, among which the needed ones must be."""
     require(data.is_dir(), f"{data}: no such folder. `data` is a folder of domain folders.")
     present = sorted(p.name for p in data.iterdir() if p.is_dir() and not p.name.startswith("."))
     require(bool(present), f"{data} holds no domain folders, such as medical/train.{src}.")
-    for name in names or ():
+    for name in needed:
         require(name in present, f"{data} has no domain {name!r}. It has: {', '.join(present)}.")
-    return names or present
+    return present
 
 
 def in_directions(folder: Path, directions: Sequence[str]) -> list[Domain]:

@@ -6,6 +6,7 @@ Checkpoints live in the step store and not with Ray, so any later run can pick o
 import logging
 import signal
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,10 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from torch import distributed
 
-from adaptmt.continual import team
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.step import Part
 from adaptmt.runtime.resources import Allocation
-from adaptmt.runtime.teams import teams_for
+from adaptmt.runtime.teams import Team, teams_for
 
 ATTEMPTS = 3
 
@@ -50,18 +50,17 @@ def _fit(parts: list[Part], allocation: Allocation) -> None:
     backend = "nccl" if allocation.gpus else "gloo"
     # Ray Train wants a folder that all nodes see, though we keep nothing there.
     with tempfile.TemporaryDirectory(dir=parts[0].target.parent.parent, prefix=".train-") as folder:
-        on_loopback = ray.util.get_node_ip_address() == "127.0.0.1"
+        teams = teams_for(parts, allocation.workers)
+        ranks = [team.ranks for team in teams]
         trainer = TorchTrainer(
             _train_stages,
-            train_loop_config={"parts": ray.put(parts), "allocation": allocation},
+            train_loop_config={"teams": ray.put(teams), "allocation": allocation},
             scaling_config=ScalingConfig(
                 num_workers=allocation.workers,
                 use_gpu=bool(allocation.gpus),
                 resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
             ),
-            torch_config=_FileRendezvous(backend, file=Path(folder, "rendezvous"))
-            if on_loopback
-            else TorchConfig(backend),
+            torch_config=_TeamGroups(backend, folder=Path(folder), teams=ranks),
             run_config=RunConfig(name="stages", storage_path=folder),
         )
         # Ray Train takes over Ctrl-C for good, and answers it by exiting with status 0.
@@ -76,42 +75,44 @@ def _fit(parts: list[Part], allocation: Allocation) -> None:
 
 def _train_stages(config: dict[str, Any]) -> None:
     config["allocation"].adopt()
-    rank = distributed.get_rank()
-    teams = teams_for(ray.get(config["parts"]), config["allocation"].workers)
-    # Every worker must take part in making every group.
-    groups = [distributed.new_group(x.ranks) if len(x.ranks) > 1 else None for x in teams]
-    own = next(number for number, each in enumerate(teams) if rank in each.ranks)
-    team.join(groups[own])
-    for part in teams[own].parts:
-        if rank == teams[own].ranks[0]:
+    rank = ray.train.get_context().get_world_rank()
+    team: Team = next(each for each in ray.get(config["teams"]) if rank in each.ranks)
+    for part in team.parts:
+        if rank == team.ranks[0]:
             part.run()
         else:
-            part.work(part.target)  # only the first worker writes
+            part.work(part.target)  # only a team's first worker writes
 
 
 @dataclass
-class _FileRendezvous(TorchConfig):
-    """Workers meet through a file, because torch's TCP rendezvous listens on every interface."""
+class _TeamGroups(TorchConfig):
+    """Each team is a world of its own, because transformers saves a model on rank 0 alone.
 
-    file: Path = Path()
+    Its workers meet through a file: torch's TCP rendezvous would listen on every interface.
+    """
+
+    folder: Path = Path()
+    teams: Sequence[list[int]] = ()
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _FileBackend
+        return _TeamBackend
 
 
-class _FileBackend(Backend):
+class _TeamBackend(Backend):
     share_cuda_visible_devices = True
 
-    def on_start(self, worker_group: Any, backend_config: _FileRendezvous) -> None:
-        backend, file, size = backend_config.backend, str(backend_config.file), len(worker_group)
+    def on_start(self, worker_group: Any, backend_config: _TeamGroups) -> None:
         joined = [
-            worker_group.execute_single_async(rank, _join_group, backend, file, rank, size)
-            for rank in range(size)
+            worker_group.execute_single_async(rank, _join_group, backend_config, ranks, rank)
+            for ranks in backend_config.teams
+            for rank in ranks
         ]
         ray.get(joined)
 
 
-def _join_group(backend: str, file: str, rank: int, size: int) -> None:
-    store = distributed.FileStore(file, size)
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+def _join_group(config: _TeamGroups, ranks: list[int], rank: int) -> None:
+    store = distributed.FileStore(str(config.folder / f"rendezvous-{ranks[0]}"), len(ranks))
+    distributed.init_process_group(
+        config.backend, store=store, rank=ranks.index(rank), world_size=len(ranks)
+    )

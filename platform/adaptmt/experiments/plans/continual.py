@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from adaptmt.continual.settings import TrainSettings
 from adaptmt.corpus.text import Corpus
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.earlier import Start
@@ -41,7 +40,8 @@ class Curriculum:
         fields = self._fields(parent, (name,), label)
         if method != "adapter":
             return replace(self.base, weights=Stage(**fields))
-        fields["train"] = _with(job.train, learning_rate=job.adapter.learning_rate)
+        rate, smoothing = job.adapter.learning_rate, job.adapter.label_smoothing
+        fields["train"] = replace(job.train, learning_rate=rate, label_smoothing=smoothing)
         stage = stages.AdapterStage(**fields, adapter_size=job.adapter.size)
         return replace(self.base, weights=stage)
 
@@ -111,12 +111,12 @@ class Curriculum:
         }
 
     def _search(self, teacher: System, old: Order) -> stages.LfrSearch:
-        lfr = self.job.lfr
+        lfr, train = self.job.lfr, self.job.train
         fields = self._fields(teacher.weights, old, f"lfr after {' > '.join(old)}", "dev")
-        changes = {"steps": lfr.steps, "learning_rate": lfr.learning_rate, "dropout": lfr.dropout}
-        fields["train"] = _with(self.job.train, **changes)
+        fields["train"] = replace(
+            train,
+            steps=lfr.steps or train.steps,
+            learning_rate=lfr.learning_rate or train.learning_rate,
+            dropout=lfr.dropout,
+        )
         return stages.LfrSearch(**fields, weight=lfr.weight)
-
-
-def _with(train: TrainSettings, **changes: Any) -> TrainSettings:
-    return replace(train, **{key: value for key, value in changes.items() if value is not None})

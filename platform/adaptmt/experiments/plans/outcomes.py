@@ -1,7 +1,7 @@
 """What each method ends with, and which significance tests that calls for."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from adaptmt.errors import require
@@ -35,14 +35,15 @@ class Outcome:
         self.domains = [domain for domain in self.scores if domain in learnt]
 
     def counterpart(self, candidates: Sequence["Outcome"]) -> "Outcome | None":
-        """Among another method's outcomes: the same order, the same domains, or the only one."""
+        """Among another method's outcomes: the same order, the same domains, or no order."""
         alike = [each for each in candidates if (each.seed, each.split) == (self.seed, self.split)]
-        for found in (
-            [each for each in alike if each.order == self.order],
-            [each for each in alike if set(each.domains) == set(self.domains)],
-            [each for each in alike if not each.order],
-        ):
-            if len(found) == 1:
+        rules: list[Callable[[Outcome], bool]] = [
+            lambda each: each.order == self.order,
+            lambda each: each.domains == self.domains,
+            lambda each: not each.order,
+        ]
+        for rule in rules:
+            if len(found := list(filter(rule, alike))) == 1:
                 return found[0]
         return None
 

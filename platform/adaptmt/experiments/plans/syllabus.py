@@ -18,27 +18,27 @@ class Syllabus:
 
     @classmethod
     def of(cls, job: Job, earlier: Earlier | None) -> "Syllabus":
-        known, general = earlier.known if earlier else tuple(job.known or ()), None
+        known = earlier.known if earlier else tuple(job.known or ())
         recorded = earlier.languages if earlier else {}
-        names = domain_names(job.data, job.domains, job.src)
-        if job.general:
-            require(job.general.is_dir(), f"{job.general}: no such folder, for `general`.")
-            general = Domain(job.general.absolute(), job.src, job.tgt)
-            if not job.domains and (job.data / general.name).resolve() == job.general.resolve():
-                names = [name for name in names if name != general.name]
-            require(
-                general.name not in (*known, *names),
-                f"{general.name!r} is both a domain and the folder of `general`.",
-            )
-        require(bool(set(names) - set(known)), "no domain is left to learn: all are known already.")
         # Only an earlier run's domains may be gone, since it has a record of them.
-        named = [name for name in (*known, *job.languages) if name not in recorded]
-        domain_names(job.data, named, job.src)
+        named = [*(job.domains or ()), *known, *job.languages]
+        present = domain_names(job.data, [name for name in named if name not in recorded], job.src)
+        elsewhere = job.general and job.general.resolve()
+        names = job.domains or [x for x in present if (job.data / x).resolve() != elsewhere]
+        require(bool(set(names) - set(known)), "no domain is left to learn: all are known already.")
         languages = job.languages | recorded
         domains = {
             name: in_directions(job.data / name, languages.get(name, [f"{job.src}>{job.tgt}"]))
             for name in dict.fromkeys([*known, *names])
         }
+        general = None
+        if job.general:
+            general = Domain(job.general.absolute(), job.src, job.tgt)
+            require(job.general.is_dir(), f"{job.general}: no such folder, for `general`.")
+            require(
+                general.name not in domains,
+                f"{general.name!r} is both a domain and the folder of `general`.",
+            )
         syllabus = cls(domains, known, general)
         if any(each.method != "base" for _, each in job.by_method()):
             for domain in syllabus.flat(syllabus.new):

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from adaptmt.continual import loop, methods, team
+from adaptmt.continual import loop, methods
 from adaptmt.continual.batches import Batches, mixed
 from adaptmt.continual.settings import TrainSettings
 from adaptmt.continual.terms import Method
@@ -127,7 +127,7 @@ class _Training:
 
         checkpoint = self.folder / SCRATCH / "checkpoint.pt"
         history = loop.train(network, method, self.settings, self.seed, checkpoint, on_step)
-        rank, workers = team.rank_and_size()
+        rank, workers = loop.rank_and_workers()
         if rank == 0:
             write_json_lines(self.folder / LOSSES, history)
             pairs, timed = sum(map(len, encoded)), len(times) - 1
