@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import tiny_models
 from adaptmt.decoding.search import EXTRA_TOKENS, DecodeSettings, best_continuations
 from adaptmt.decoding.translator import Translator
+from adaptmt.models.batch import Example
 from tiny_models import SOURCES, TARGET_TAG
 
 LINES = [*SOURCES[:4], *SOURCES[40:44], "Salt."]
@@ -74,7 +75,7 @@ def test_batches_on_several_threads_give_what_one_thread_gives(translator):
 def test_a_beams_score_is_its_forced_score(translator):
     sources = translator.vocabulary.encode_sources(LINES[:4])
     for source, found in zip(sources, translator.search(sources, DecodeSettings()), strict=True):
-        (states,) = translator.states([(source, found.tokens)])
+        (states,) = translator.states([Example(source, found.tokens, translator.vocabulary.start)])
         log_probs = translator.log_probs(states)[range(len(states)), found.tokens]
         assert found.score == pytest.approx(float(log_probs.mean()), abs=1e-4)
 
