@@ -44,7 +44,3 @@ def load_examples(
         pairs = zip(sides[::2], sides[1::2], strict=True)
         examples += [Example(source, target, start) for source, target in pairs]
     return examples, {name: torch.cat([each[name] for each in loaded]) for name in loaded[0]}
-
-
-def by_example(by_token: Tensor, examples: Sequence[Example]) -> list[Tensor]:
-    return list(by_token.split([len(each.target) for each in examples]))

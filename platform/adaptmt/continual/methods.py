@@ -16,7 +16,7 @@ from adaptmt.continual.example_files import Stored
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings
 from adaptmt.continual.teaching import Lesson
-from adaptmt.continual.terms import Method, Rehearsal, Replay, Supervised
+from adaptmt.continual.terms import Method, Rehearsal, Replay, Supervised, Term
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.errors import require
 from adaptmt.models.model import Model
@@ -94,7 +94,7 @@ def scd(student: Student, files: OldFiles, settings: ScdSettings) -> Method:
 def scd_plus(
     student: Student, files: OldFiles, alpha: float, replay_ratio: float, averaged: float
 ) -> Method:
-    terms = list(finetune(student).terms)
+    terms: list[Term] = [Supervised(student.batches)]
     if memories := [Memory.load(each, student.model.vocabulary) for each in files]:
         terms.append(Rehearsal(memories, student.old_batches(memories, replay_ratio), alpha))
     return Method(terms, averaged_steps=round(averaged * student.batches.settings.steps))

@@ -12,10 +12,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from adaptmt.continual.example_files import Stored, by_example, load_examples, save_examples
+from adaptmt.continual.example_files import Stored, load_examples, save_examples
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
-from adaptmt.models.batch import Example
+from adaptmt.models.batch import Example, by_example
 from adaptmt.models.vocabulary import Vocabulary
 
 Feature = Literal["mean", "last"]

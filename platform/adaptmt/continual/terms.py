@@ -13,10 +13,10 @@ from torch import Tensor
 
 from adaptmt.continual import losses
 from adaptmt.continual.batches import Batches, OldBatches
-from adaptmt.continual.example_files import by_example
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings
 from adaptmt.continual.teaching import Lesson, sentence_features
+from adaptmt.models.batch import by_example
 from adaptmt.models.layers import Head
 from adaptmt.models.network import Network
 
@@ -82,7 +82,7 @@ class Replay:
         found = {}
         if self.scd.alpha:
             by_token = losses.distillation(network.head(states), self.teacher_head(teacher))
-            found["distillation"] = Loss(weighted(by_token, old.token_weights), self.scd.alpha)
+            found["distillation"] = Loss(_weighted(by_token, old.token_weights), self.scd.alpha)
         if self.scd.beta:
             negatives = [each.negatives[i] for each, i in rows if each.negatives is not None]
             by_sentence = losses.contrastive(
@@ -91,7 +91,7 @@ class Replay:
                 torch.stack(negatives).to(states.device) if negatives else None,
                 self.scd.temperature,
             )
-            found["contrastive"] = Loss(weighted(by_sentence, old.sentence_weights), self.scd.beta)
+            found["contrastive"] = Loss(_weighted(by_sentence, old.sentence_weights), self.scd.beta)
         return found
 
 
@@ -110,8 +110,8 @@ class Rehearsal:
         tokens = torch.cat([memory.likeliest[i] for memory, i in rows]).to(logits.device)
         wanted = torch.cat([memory.probabilities[i] for memory, i in rows]).to(logits.device)
         by_token = losses.partial_distillation(logits, tokens.long(), wanted)
-        return {"distillation": Loss(weighted(by_token, old.token_weights), self.alpha)}
+        return {"distillation": Loss(_weighted(by_token, old.token_weights), self.alpha)}
 
 
-def weighted(values: Tensor, weights: list[float]) -> Tensor:
+def _weighted(values: Tensor, weights: list[float]) -> Tensor:
     return (values * values.new_tensor(weights)).sum()

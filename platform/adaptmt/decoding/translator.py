@@ -10,7 +10,7 @@ from torch import Tensor
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
 from adaptmt.decoding.search import DecodeSettings, Hypothesis, Scorer, search
 from adaptmt.decoding.threads import side_by_side
-from adaptmt.models.batch import Example, Tokens, token_batches
+from adaptmt.models.batch import Example, Tokens, by_example, token_batches
 from adaptmt.models.model import Model
 from adaptmt.models.network import frozen_copy
 
@@ -82,7 +82,7 @@ class Translator:
         for batch in token_batches(lengths, BATCH_TOKENS[self.device.type]):
             rows = [examples[index] for index in batch]
             states = self.network(rows).cpu()
-            found.update(zip(batch, states.split([len(row.target) for row in rows]), strict=True))
+            found.update(zip(batch, by_example(states, rows), strict=True))
         return [found[index] for index in range(len(examples))]
 
     def _pieces(self, line: str, tokens: Tokens) -> list[Tokens]:

@@ -20,6 +20,11 @@ class Example(NamedTuple):
         return max(len(self.source), len(self.target))
 
 
+def by_example(by_token: Tensor, examples: Sequence[Example]) -> list[Tensor]:
+    """Rows for every target token, cut into a piece for each example."""
+    return list(by_token.split([len(each.target) for each in examples]))
+
+
 def token_batches(
     lengths: Sequence[int], budget: int, order: Iterable[int] | None = None
 ) -> list[list[int]]:

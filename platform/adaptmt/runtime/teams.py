@@ -5,6 +5,7 @@ no time exchanging gradients. So workers team up only when there are more of the
 """
 
 from collections.abc import Sequence
+from itertools import count, islice
 from typing import NamedTuple
 
 from adaptmt.experiments.step import Part
@@ -17,23 +18,20 @@ class Team(NamedTuple):
 
 def teams_for(parts: Sequence[Part], workers: int) -> list[Team]:
     """Every worker gets a team, so there must be no more than the parts can use together."""
-    teams = [Team([rank], []) for rank in range(min(workers, len(parts)))]
+    queues: list[list[Part]] = [[] for _ in range(min(workers, len(parts)))]
     for part in sorted(parts, key=_work, reverse=True):
-        min(teams, key=_load).parts.append(part)
-    sizes = [1] * len(teams)
-    for _ in range(workers - len(teams)):
-        growing = [n for n, team in enumerate(teams) if sizes[n] < team.parts[0].workers]
-        sizes[max(growing, key=lambda n: _load(teams[n]) / sizes[n])] += 1
-    # Neighbouring ranks share a node, where gradients travel fastest.
-    return [
-        Team(list(range(sum(sizes[:n]), sum(sizes[: n + 1]))), team.parts)
-        for n, team in enumerate(teams)
-    ]
+        min(queues, key=_load).append(part)
+    sizes = [1] * len(queues)
+    for _ in range(workers - len(queues)):
+        growing = [n for n, queue in enumerate(queues) if sizes[n] < queue[0].workers]
+        sizes[max(growing, key=lambda n: _load(queues[n]) / sizes[n])] += 1
+    ranks = count()  # neighbouring ranks share a node, where gradients travel fastest
+    return [Team(list(islice(ranks, n)), queue) for n, queue in zip(sizes, queues, strict=True)]
 
 
 def _work(part: Part) -> int:
     return part.size * part.workers  # steps, times the batches in each
 
 
-def _load(team: Team) -> int:
-    return sum(map(_work, team.parts))
+def _load(queue: list[Part]) -> int:
+    return sum(map(_work, queue))
