@@ -10,6 +10,6 @@ output: runs/iter_knn
 seed: 0
 
 knn:
-  rounds: 3
-  k: 8
-  # tau and lambda are fitted on dev unless they are set here.
+  rounds: 3 # at most: they stop when dev BLEU does
+  beam: 1   # for the monolingual text, which is most of the work
+  # A gate weighs retrieval, unless tau or lambda is set here.

@@ -13,6 +13,7 @@ import torch  # noqa: E402
 
 import adaptmt.tracking  # noqa: E402, F401  (turns MLflow's telemetry off)
 import tiny_models  # noqa: E402
+from adaptmt.decoding.translator import Translator  # noqa: E402
 from adaptmt.models.model import Model  # noqa: E402
 from adaptmt.models.source import ModelSource  # noqa: E402
 
@@ -45,3 +46,8 @@ def load_model(model_folder):
 @pytest.fixture(params=tiny_models.FAMILIES)
 def family(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def t5(load_model):
+    return Translator(load_model("t5"), "fp32")

@@ -27,10 +27,16 @@ def plan(*overrides, file="scd.yaml"):
     return plan_job(load_job(ROOT / "jobs" / file, [*QUICK, *overrides]))
 
 
+def finish(agenda, store):
+    for steps in agenda:
+        list(execute(steps, store, lambda _, wave: [each.run() for each in unfinished(wave)]))
+
+
 def run(*overrides, file="scd.yaml"):
     planned = plan(*overrides, file=file)
     store = Store(planned.courses[0].job.output)
-    list(execute(planned.steps, store, lambda _, wave: [each.run() for each in unfinished(wave)]))
+    finish((each.steps for each in planned.unfolding(store)), store)
+    planned = planned.as_far_as_known(store)
     rows, summary = write_results(planned, store)
     return SimpleNamespace(
         plan=planned, output=store.output, root=store.root, rows=rows, summary=summary

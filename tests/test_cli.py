@@ -1,5 +1,6 @@
 import itertools
 import os
+import shlex
 import shutil
 import sys
 from functools import partial
@@ -63,9 +64,10 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
     build = ["datastore", "build", *direction, "--data", data, "--out", out]
     report = adaptmt(*build).stdout
     store = Datastore.open(out)
-    assert store.index and store.mixing.lambda_ > 0
+    assert store.index and store.gate and store.index_report.recall > 0.5
     assert {path.name for path in out.iterdir()} == {
-        "build.json", "datastore.json", "index.faiss", "shards"
+        "build.json", "datastore.json", "index.faiss", "shards",
+        "gate.safetensors", "sources.safetensors", "space.safetensors",
     }  # fmt: skip
     # With no dev files some pairs were held out for fitting, and none may be lost to that.
     assert sorted(pair for each in store.shards for pair in shard.read_pairs(each)) == sorted(pairs)
@@ -80,7 +82,17 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
     assert "already holds another datastore" in adaptmt(*build, "--k=2", ok=False).stderr
     assert "is not empty" in adaptmt(*build, "--out", data, ok=False).stderr
     other = ["--model", model_folder("t5"), "--datastore", out]
-    assert "other weights" in adaptmt("translate", *direction, *other, input="", ok=False).stderr
+    refusal = adaptmt("translate", *direction, *other, input="", ok=False).stderr
+    assert "other weights" in refusal
+
+    # The refusal's command rebuilds it for the other model, post-edits and all.
+    adaptmt("datastore", "add", out, "--source=Salt.", "--target=Salz {fein}.")
+    command = shlex.split(refusal.partition("pairs: adaptmt ")[2])
+    adaptmt(*command, cwd=tmp_path)
+    other[-1] = tmp_path / command[-1]
+    assert adaptmt("translate", *direction, *other, input="Salt.").stdout == "Salz {fein}.\n"
+    assert set(Datastore.open(other[-1]).origins) == set(Datastore.open(out).origins)
+    assert Datastore.open(out).origins[0].file == str(data / "train")
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_samples_follow_the_scorers_distribution(translator, temperature):
     probs = torch.zeros(size).index_put((torch.tensor([eos, 5, 6]),), torch.tensor([0.5, 0.4, 0.1]))
     sources = [[a, b, eos] for a in range(2, 52) for b in range(2, 42)]
     options = DecodeSettings(sample=True, temperature=temperature)
-    drawn = translator.search(sources, options, lambda states: probs.log().repeat(len(states), 1))
+    drawn = translator.search(
+        sources, options, lambda _: lambda queries: probs.log().repeat(len(queries.states), 1)
+    )
     counts = Counter(each.tokens[0] for each in drawn)
     expected = probs ** (1 / temperature) / (probs ** (1 / temperature)).sum()
     assert set(counts) == {eos, 5, 6}

@@ -4,6 +4,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+import stores
 from adaptmt.continual import loop, methods
 from adaptmt.continual.anchoring import fisher
 from adaptmt.continual.batches import Batches
@@ -11,12 +12,8 @@ from adaptmt.continual.example_files import Stored
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.continual.teaching import Lesson
-from adaptmt.decoding.search import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore, Retriever
 from adaptmt.knn.mixing import Mixing
-from adaptmt.knn.scorer import RetrievalScorer
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from tiny_models import PAIRS, SOURCES
@@ -25,16 +22,13 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 DEVICES = torch.device("cpu"), torch.device("cuda")
 
 
-def test_decoding_with_retrieval_agrees_with_the_cpu(family, load_model, tmp_path):
-    outputs = []
-    for number, device in enumerate(DEVICES):
-        translator = Translator(load_model(family), "fp32", device)
-        shard.write(tmp_path / str(number), translator, PAIRS)
-        store = Datastore.over([tmp_path / str(number)], translator.model, tmp_path)
-        stores = [(Retriever(store, device), Mixing(4, 1.0, 0.5))]
-        scorer = RetrievalScorer(translator.log_probs, stores)
-        outputs.append(translator.translate(SOURCES[:8], DecodeSettings(), scorer))
-    assert outputs[0] == outputs[1]
+@pytest.mark.parametrize("gated", [False, True])
+def test_decoding_with_retrieval_agrees_with_the_cpu(family, gated, load_model, tmp_path):
+    cpu, gpu = (Translator(load_model(family), "fp32", device) for device in DEVICES)
+    stores.build(gpu if gated else cpu, PAIRS, tmp_path, None if gated else Mixing(4, 1.0, 0.5))
+    assert stores.translate(cpu, SOURCES[:8], tmp_path) == stores.translate(
+        gpu, SOURCES[:8], tmp_path
+    )
 
 
 def scd(student, teacher, folder):

@@ -33,7 +33,6 @@ SETTINGS = [
     "decode.precision=fp32",
     "decode.max_length_ratio=1.5",
     "eval.limit=8",
-    "knn.candidates=2",
 ]
 
 

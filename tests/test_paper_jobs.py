@@ -1,6 +1,7 @@
-"""The SCD paper's job files, on a tiny mBART with stand-in text."""
+"""The papers' job files, on a tiny mBART with stand-in text."""
 
 import runpy
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 import in_process
 from adaptmt.cli import app
 from adaptmt.experiments.job_file import load_job
+from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from shell import ROOT
@@ -47,7 +49,7 @@ def stand_ins(model_folder, tmp_path_factory):
     root, splits = tmp_path_factory.mktemp("paper"), ["train", "dev", "test"]
     for name in ("it", "koran", "law", "medical", "subtitles"):
         write(root / "multi-domain" / name, ["de", "en"], splits)
-    write(root / "general", ["de"], ["train"])
+    write(root / "general", ["de", "en"], ["train"])
     write(root / "languages" / "greek", ["el", "en"], splits)
     write(root / "languages" / "slovak", ["sk", "en"], splits)
     write(root / "languages" / "flores", ["de", "fr", "en"], splits[1:])
@@ -121,3 +123,24 @@ def test_each_direction_is_trained_replayed_and_scored_with_its_own_tags(stand_i
     assert {row["domain"] for row in done.rows} == {
         f"{name}:{src[:2]}-{tgt[:2]}" for name, each in pairs.items() for src, tgt in each
     }
+
+
+@pytest.mark.parametrize("name", ["table1_en_de", "table1_de_en", "table2", "figure3"])
+def test_the_iter_knn_table_is_filled(stand_ins, model_folder, name):
+    job, model = load_job(PAPER / f"iter_knn_{name}.yaml"), model_folder("mbart")
+    assert (job.knn.rounds, len(job.seeds), job.knn.patience) == (5, 5, None)
+    assert (job.knn.weighing("koran").tau, job.knn.weighing("medical").tau) == (40, 4)
+    _, data, output = stand_ins("table2")[:3]
+    general = Path(data.partition("=")[2]).with_name("general")
+    done = in_process.run(
+        *(f"model={model}", f"reverse_model={model}", data, f"general={general}", output),
+        *("domains=[koran]", "seeds=[0,1]", "knn.rounds=2", "knn.candidates=1", "knn.dev_limit=3"),
+        *("uda.steps=1", "uda.size=4"),
+        file=f"paper/iter_knn_{name}.yaml",
+    )
+    means = [row for row in done.summary if (row["measure"], row["domain"]) == ("bleu", None)]
+    assert {row["method"]: row["seeds"] for row in means} == {
+        method: [0, 1] for method in (*job.methods, *job.variants)
+    }
+    stores = [Datastore.open(done.output / x["datastore"]) for x in done.rows if x["datastore"]]
+    assert {(x.src, x.mixing.tau, x.gate) for x in stores} == {(job.src, 40, None)}

@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from functools import partial
 from typing import get_args
 
 import pytest
@@ -20,6 +21,8 @@ from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import Pretrained, System
 from adaptmt.models.source import ModelSource
+
+DOMAINS = ["football", "recipes"]
 
 
 @pytest.fixture
@@ -158,7 +161,8 @@ def test_only_final_scores_depend_on_test_sets(plan, tmp_path):
     data = shutil.copytree(SAMPLE, tmp_path / "data")
     for path in data.glob("*/test.*"):
         path.write_text(f"{path}\n")
-    changed, known = plan(*get_args(Method), data=data), names(plan(*get_args(Method)))
+    everything = partial(plan, *get_args(Method), general=SAMPLE / "tenancy")
+    changed, known = everything(data=data, domains=DOMAINS), names(everything(domains=DOMAINS))
     kinds = Counter(step.kind for step in changed.steps if step.name not in known)
     assert set(kinds) == {"translation", "score", "comparison"}
 

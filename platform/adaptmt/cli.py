@@ -22,6 +22,11 @@ app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
 ModelOption = Annotated[str, Option(help="A Hugging Face hub name, or a folder.")]
 SrcOption = Annotated[str, Option(help="The source language, such as en.")]
 TgtOption = Annotated[str, Option(help="The target language, such as de.")]
+StoreArgument = Annotated[Path, Argument(metavar="DATASTORE")]
+OutOption = Annotated[Path, Option(help="A new folder for the datastore.")]
+PairsOption = Annotated[
+    Path | None, Option(help="The pairs in NAME.SRC and NAME.TGT. Give NAME, or either file.")
+]
 
 
 @app.command()
@@ -61,6 +66,10 @@ def translate(
     precision: Annotated[
         Literal["auto", "fp32", "bf16"], Option(help="auto is bf16 where the hardware has it.")
     ] = "auto",
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Write JSON Lines, with the stored pairs behind each output."),
+    ] = False,
 ) -> None:
     """Translate text, a line for a line."""
     from adaptmt.commands.translate import translate
@@ -69,7 +78,7 @@ def translate(
     settings = DecodeSettings(
         beam, length_penalty, max_length_ratio, sample, temperature, precision
     )
-    translate(model, src, tgt, datastore or [], source, target, settings, seed)
+    translate(model, src, tgt, datastore or [], source, target, settings, seed, explain)
 
 
 @datastore_app.command()
@@ -77,18 +86,76 @@ def build(
     model: ModelOption,
     src: SrcOption,
     tgt: TgtOption,
-    data: Annotated[Path, Option(help="A folder with train.SRC, train.TGT and, at best, dev.*.")],
-    out: Annotated[Path, Option(help="A new folder for the datastore.")],
-    k: Annotated[int, Option(help="Neighbours for each token.")] = 8,
+    data: Annotated[
+        Path,
+        Option(
+            help="A folder with train.SRC and train.TGT, or with unlabelled.TGT, and at best "
+            "dev.*. Or a datastore, to rebuild it for this model."
+        ),
+    ],
+    out: OutOption,
+    reverse_model: Annotated[
+        str | None, Option(help="Back-translates unlabelled.TGT, which is then the only data.")
+    ] = None,
+    rounds: Annotated[int, Option(help="The most rounds of back-translation.")] = 3,
+    gate: Annotated[bool, Option(help="Without it, one lambda is tuned on dev.")] = True,
+    k: Annotated[int | None, Option(help="Neighbours a token: 32, or 8 without a gate.")] = None,
     workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
 ) -> None:
-    """Build a datastore from parallel text, and fit its tau and lambda."""
-    from adaptmt.commands.datastore import build
+    """Build a datastore from parallel or monolingual text, and fit its gate."""
+    from adaptmt.commands.build import build
     from adaptmt.corpus.domain import Domain
     from adaptmt.experiments.job import Resources
-    from adaptmt.knn.fitting import FitSettings
+    from adaptmt.experiments.knn_settings import KnnSettings
 
-    build(model, Domain(data, src, tgt), out, FitSettings(k), Resources(workers))
+    knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
+    build(model, reverse_model, Domain(data, src, tgt), out, knn, Resources(workers))
+
+
+@datastore_app.command()
+def add(
+    store: StoreArgument,
+    source: Annotated[str | None, Option(help="A source sentence.")] = None,
+    target: Annotated[str | None, Option(help="Its translation.")] = None,
+    data: PairsOption = None,
+    model: Annotated[str | None, Option(help="Where the store's model is, if it moved.")] = None,
+) -> None:
+    """Add approved translations, such as post-edits."""
+    from adaptmt.commands.datastore import add
+
+    add(store, source, target, data, model)
+
+
+@datastore_app.command()
+def remove(
+    store: StoreArgument,
+    source: Annotated[str | None, Option(help="The pairs with this source sentence.")] = None,
+    target: Annotated[str | None, Option(help="The pairs with this translation.")] = None,
+    data: PairsOption = None,
+    origin: Annotated[
+        Path | None, Option(help="All that came from this file, which need not exist any more.")
+    ] = None,
+) -> None:
+    """Remove pairs, and delete their text from the disk."""
+    from adaptmt.commands.datastore import remove
+
+    remove(store, source, target, data, origin)
+
+
+@datastore_app.command()
+def info(store: StoreArgument) -> None:
+    """Show a datastore's model, index and origins."""
+    from adaptmt.commands.datastore import info
+
+    info(store)
+
+
+@datastore_app.command()
+def copy(store: StoreArgument, out: OutOption) -> None:
+    """Copy a datastore out of a run, to move or edit it."""
+    from adaptmt.commands.datastore import copy
+
+    copy(store, out)
 
 
 @app.command()

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from adaptmt.errors import AdaptmtError
 
 DRAFT_SUFFIX = ".draft"
@@ -23,6 +25,18 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         remove(draft)
+
+
+@contextmanager
+def exclusively(lock: Path, refusal: str) -> Iterator[None]:
+    """The system frees the lock if its holder dies."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise AdaptmtError(refusal) from None
+    with held:
+        yield
 
 
 def remove(path: Path) -> None:
@@ -66,12 +80,12 @@ def _parse_json(text: bytes, place: str) -> Any:
         raise AdaptmtError(f"{place} is damaged: {error}") from None
 
 
-def read_manifest(path: Path, supported_format: int) -> dict[str, Any]:
+def read_manifest(path: Path, newest_format: int) -> dict[str, Any]:
     """Read a JSON file that carries a format version, refusing one that we do not know."""
     manifest: dict[str, Any] = read_json(path)
-    if manifest.get("format") != supported_format:
+    if manifest.get("format") not in range(1, newest_format + 1):
         raise AdaptmtError(
-            f"{path} has format {manifest.get('format')}, and this adaptmt reads format "
-            f"{supported_format}. Upgrade adaptmt to open it."
+            f"{path} has format {manifest.get('format')}, and this adaptmt reads up to format "
+            f"{newest_format}. Upgrade adaptmt to open it."
         )
     return manifest

@@ -1,6 +1,7 @@
 """Finishing steps on Ray, with progress on the terminal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from adaptmt.commands.console import console, noise_to
 from adaptmt.commands.progress import progress_of
@@ -17,13 +18,17 @@ from adaptmt.runtime.runner import RayRunner, WorkerError
 
 
 def finish(
-    steps: Sequence[Step],
+    agenda: Iterator[Sequence[Step]],
     models: Sequence[ModelSource],
     store: Store,
     resources: Resources,
     after_wave: Callable[[], None] = lambda: None,
 ) -> None:
-    """Ray starts only if something is left to do."""
+    """Each list of steps is asked for once the one before is done.
+
+    Ray starts only if something is left to do.
+    """
+    steps = next(agenda)
     done = sum(map(store.is_done, steps))
     console().print(f"{len(steps)} steps, {done} already done")
     if done == len(steps):
@@ -41,9 +46,11 @@ def finish(
                 runner(lane, wave)
 
         try:
-            for committed in execute(steps, store, run, runner.workers):
-                done += len(committed)
-                after_wave()
+            for steps in chain([steps], agenda):  # noqa: B020
+                done = sum(map(store.is_done, steps))
+                for committed in execute(steps, store, run, runner.workers):
+                    done += len(committed)
+                    after_wave()
         except WorkerError as error:
             raise AdaptmtError(
                 f"{error}\nThe details are in {log}. Running the command again continues it."

@@ -22,7 +22,10 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     plan = plan_job(job.model_copy(update={"output": output, "continues": earlier}))
     store = Store(output)
     if dry_run:
-        tables.print_plan(plan.steps, store)
+        known = plan.as_far_as_known(store)
+        tables.print_plan((known if known.is_decided else plan).steps, store)
+        if not known.is_decided:
+            print("At most: rounds stop when dev BLEU does.")
         return
 
     from adaptmt.tracking.mirror import Mirror  # slow to import, and a dry run tracks nothing
@@ -30,10 +33,12 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     with store.lock():
         mirror = Mirror(job_file.stem, flat_settings(job), plan, store)
         try:
-            finish(plan.steps, plan.models, store, job.resources, mirror.update)
+            agenda = (each.steps for each in plan.unfolding(store))
+            finish(agenda, plan.models, store, job.resources, mirror.update)
         except BaseException as error:
             mirror.stop("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
+        plan = plan.as_far_as_known(store)
         rows, summary = write_results(plan, store)
         mirror.update("FINISHED", summary)
 

@@ -35,23 +35,26 @@ def print_plan(steps: Sequence[Step], store: Store) -> None:
 def print_stages(plan: Plan, rows: Sequence[Row]) -> None:
     """A line a stage. Methods with a system for each domain share a line among them."""
     methods = {course.method: course.job.method for course in plan.courses}
-    general = plan.courses[0].general
+    averaged = {name for course in plan.courses for name in course.domains}
     for split in dict.fromkeys(row["split"] for row in rows):
         lines: dict[tuple[str, str], dict[int, dict[str, float]]] = {}
         for row in (row for row in rows if row["split"] == split):
             by_seed = lines.setdefault((row["method"], _stage_of(row, methods[row["method"]])), {})
             by_seed.setdefault(row["seed"], {})[row["domain"]] = row["bleu"]
         scored = dict.fromkeys(row["domain"] for row in rows if row["split"] == split)
-        domains = [name for name in scored if name != general]
-        extra = [name for name in scored if name == general]
+        domains = [name for name in scored if name in averaged]
+        extra = [name for name in scored if name not in averaged]
         cells = []
         for key, by_seed in lines.items():
             seeds = by_seed.values()
             values = {name: [x[name] for x in seeds if name in x] for name in scored}
-            means = [fmean(x[name] for name in domains if name in x) for x in seeds]
+            means = [fmean(x[name] for name in domains) for x in seeds if set(domains) <= set(x)]
             columns = [*map(values.__getitem__, domains), means, *map(values.__getitem__, extra)]
             cells.append([*key, *map(_mean_and_spread, columns)])
         _print(f"BLEU on {split}", ["method", "after"], [*domains, "mean", *extra], cells)
+    for course in plan.courses:
+        if course.rounds:
+            print(f"{course.title}: round {course.kept} of {len(course.systems)} is best on dev")
 
 
 def print_summary(summary: Sequence[Row]) -> None:

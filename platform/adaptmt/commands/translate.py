@@ -1,5 +1,6 @@
 """`adaptmt translate`. It runs in this process, without Ray."""
 
+import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,12 +11,12 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from adaptmt.commands.console import console
 from adaptmt.corpus.lines import open_input, stream_lines
-from adaptmt.decoding.search import DecodeSettings, Scorer
+from adaptmt.decoding.search import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.errors import AdaptmtError, require
+from adaptmt.errors import require
 from adaptmt.files import atomic
-from adaptmt.knn.datastore import Datastore, Retriever
-from adaptmt.knn.scorer import RetrievalScorer
+from adaptmt.knn.adapted import AdaptedTranslator
+from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 
@@ -31,6 +32,7 @@ def translate(
     target: Path | None,
     settings: DecodeSettings,
     seed: int,
+    explain: bool = False,
 ) -> None:
     with ExitStack() as stack:
         reader = stack.enter_context(open_input(source)) if source else sys.stdin.buffer
@@ -47,7 +49,7 @@ def translate(
             writer = stack.enter_context(target.open("wb"))
         stores = {folder: Datastore.open(folder) for folder in datastores}
         translator = Translator(Model(ModelSource.find(model), src, tgt), settings.precision)
-        scorer = _scorer(translator, stores)
+        adapted = AdaptedTranslator(translator, stores)
 
         lines = stream_lines(reader, str(source or "standard input"))
         size = 1 if reader.isatty() else CHUNK_LINES
@@ -58,17 +60,11 @@ def translate(
         if show:
             stack.enter_context(progress)
         while chunk := list(islice(lines, size)):
-            outputs = translator.translate(chunk, settings, scorer, seed)
+            if explain:
+                rows = adapted.explain(chunk, settings, seed)
+                outputs = [json.dumps(row, ensure_ascii=False) for row in rows]
+            else:
+                outputs = adapted.translate(chunk, settings, seed)
             writer.write("".join(f"{line}\n" for line in outputs).encode())
             writer.flush()
             progress.advance(task, len(chunk))
-
-
-def _scorer(translator: Translator, stores: dict[Path, Datastore]) -> Scorer | None:
-    loaded = []
-    for folder, store in stores.items():
-        store.check(translator.model, folder)
-        if store.mixing is None:
-            raise AdaptmtError(f"{folder} is an index whose tau and lambda are not fitted.")
-        loaded.append((Retriever(store, translator.device), store.mixing))
-    return RetrievalScorer(translator.log_probs, loaded) if loaded else None

@@ -16,7 +16,7 @@ from adaptmt.continual.example_files import Stored
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings
 from adaptmt.continual.teaching import Lesson
-from adaptmt.continual.terms import Method, Rehearsal, Replay, Supervised, Term
+from adaptmt.continual.terms import Imitation, Method, Rehearsal, Replay, Supervised, Term
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.errors import require
 from adaptmt.models.model import Model
@@ -35,6 +35,12 @@ class Student:
         device = self.model.network.device
         return frozen_copy(module, device, compute_dtype(self.batches.settings.precision, device))
 
+    def train_only_adapters(self, size: int, encoder_only: bool = False) -> None:
+        model = self.model
+        require(not model.has_adapters, f"model {model.source.name} has adapters already.")
+        model.network.requires_grad_(False)
+        model.add_adapters(size, self.batches.seed, encoder_only)
+
     def old_batches(self, domains: Sequence[Lesson | Memory], ratio: float) -> OldBatches:
         examples = [each.examples for each in domains]
         return OldBatches(examples, ratio, self.batches.settings, self.batches.seed)
@@ -45,11 +51,16 @@ def finetune(student: Student) -> Method:
 
 
 def adapter(student: Student, size: int) -> Method:
-    model = student.model
-    require(not model.has_adapters, f"model {model.source.name} has adapters already.")
-    model.network.requires_grad_(False)
-    model.add_adapters(size, student.batches.seed)
+    student.train_only_adapters(size)
     return finetune(student)
+
+
+def uda(student: Student, size: int, targets: Sequence[str]) -> Method:
+    vocabulary, teacher = student.model.vocabulary, student.frozen(student.model.network)
+    student.train_only_adapters(size, encoder_only=True)
+    encoded = vocabulary.encode_targets(targets), vocabulary.encode_sources(targets)
+    copies = {tuple(y): x[: vocabulary.max_source_tokens] for y, x in zip(*encoded, strict=True)}
+    return Method([Imitation(student.batches, teacher, copies)])
 
 
 def l2(student: Student, weight: float) -> Method:

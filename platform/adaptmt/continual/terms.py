@@ -4,7 +4,7 @@ A step is a fixed number of batches, whoever computes them, and each term divide
 whole step.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from adaptmt.continual.batches import Batches, OldBatches
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings
 from adaptmt.continual.teaching import Lesson, sentence_features
-from adaptmt.models.batch import by_example
+from adaptmt.models.batch import Tokens, by_example
 from adaptmt.models.layers import Head
 from adaptmt.models.network import Network
 
@@ -63,6 +63,22 @@ class Supervised:
             by_token = losses.distillation(logits, self.teacher.head(self.teacher(examples)))
             found["distillation"] = Loss(by_token.sum() / tokens, self.teacher_weight)
         return found
+
+
+@dataclass
+class Imitation:
+    """UDA-kNN's term: decoder states from a copy of the target should be those from its source."""
+
+    batches: Batches
+    teacher: Network
+    copies: Mapping[tuple[int, ...], Tokens]  # each target, encoded as a source
+
+    def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
+        batches = self.batches.draw(step)
+        tokens = sum(len(example.target) for each in batches for example in each)
+        copied = [each._replace(source=self.copies[tuple(each.target)]) for each in batches[batch]]
+        errors = network(copied).float() - self.teacher(batches[batch]).float()
+        return {"squared_error": Loss(errors.square().sum() / tokens)}
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -35,7 +35,7 @@ class Domain:
     @cached_property
     def train(self) -> Bitext:
         """The training pairs, less those that would teach nothing or inflate a score."""
-        pairs = self._read("train")
+        pairs = self.read("train")
         complete = [pair for pair in pairs if all(pair)]
         kept = [pair for pair in complete if pair[0] not in self._held_out]
         if len(kept) < len(pairs):
@@ -53,11 +53,11 @@ class Domain:
 
     @cached_property
     def dev(self) -> Bitext:
-        return self._read("dev")
+        return self.read("dev")
 
     @cached_property
     def test(self) -> Bitext:
-        return self._read("test")
+        return self.read("test")
 
     @cached_property
     def unlabelled(self) -> Text:
@@ -76,6 +76,14 @@ class Domain:
             if self.has(split):
                 return self._sources(split, self._held_out)
         return self.unlabelled
+
+    @property
+    def has_monolingual(self) -> bool:
+        """Whether there is target text that translates nothing in the folder."""
+        return self.path(UNLABELLED, self.tgt).exists()
+
+    def reversed(self) -> "Domain":
+        return replace(self, src=self.tgt, tgt=self.src)
 
     def has(self, split: str) -> bool:
         return self.path(split, self.src).exists()
@@ -97,7 +105,7 @@ class Domain:
         require(bool(lines), f"{path} holds no text{' but that of dev and test' * bool(unwanted)}.")
         return Text(lines)
 
-    def _read(self, split: str) -> Bitext:
+    def read(self, split: str) -> Bitext:
         paths = self.path(split, self.src), self.path(split, self.tgt)
         sources, targets = map(read_lines, paths)
         aligned = min(len(sources), len(targets))

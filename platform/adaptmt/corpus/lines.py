@@ -42,4 +42,8 @@ def stream_lines(file: BinaryIO, name: str) -> Iterator[str]:
             ) from None
         if "\0" in line:
             raise AdaptmtError(f"{place}: holds a NUL byte. Save the file as UTF-8 text.")
-        yield " ".join(unicodedata.normalize("NFC", line).split())
+        yield normalised(line)
+
+
+def normalised(segment: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", segment).split())

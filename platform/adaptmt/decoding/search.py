@@ -19,9 +19,6 @@ from adaptmt.models.batch import Tokens
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 
-# Final decoder states [rows, model] to log-probabilities [rows, vocabulary].
-Scorer = Callable[[Tensor], Tensor]
-
 EXTRA_TOKENS = 10  # lets a very short source grow by more than the ratio
 BLOCK = 64
 
@@ -40,6 +37,22 @@ class DecodeSettings:
         require_positive(self, "beam", "max_length_ratio", "temperature", "batch_tokens")
         require(self.beam <= BLOCK // 2, f"beam must be at most {BLOCK // 2}, not {self.beam}")
 
+    @property
+    def beams(self) -> int:
+        return 1 if self.sample else self.beam
+
+
+class Queries(NamedTuple):
+    """Hypotheses that wait for their next token."""
+
+    states: Tensor  # [rows, model]: final decoder states
+    prefixes: Tensor  # [rows, length]: the tokens so far
+    sentences: Tensor  # [rows]: which of the batch's sources each one translates
+
+
+# Given a batch's sources, what turns its queries into log-probabilities [rows, vocabulary].
+Scorer = Callable[[Sequence[Tokens]], Callable[[Queries], Tensor]]
+
 
 class Hypothesis(NamedTuple):
     score: float  # the log-probability over length ** length_penalty
@@ -56,7 +69,7 @@ def search(
 ) -> list[Hypothesis]:
     """The best hypothesis for each source. None depends on the others in the batch."""
     vocabulary, device = model.vocabulary, network.device
-    beams = 1 if settings.sample else settings.beam
+    beams = settings.beams
     ratio, most = settings.max_length_ratio, vocabulary.max_target_tokens
     limits = [min(int(ratio * len(source)) + EXTRA_TOKENS, most) for source in sources]
     forced = len(vocabulary.start) - 1
@@ -72,9 +85,13 @@ def search(
     prefixes = live.new_empty(len(sources), beams, 0)
     scores = torch.full((len(sources), beams), -torch.inf, device=device)
     scores[:, 0] = 0.0  # the beams start out equal, so only one may count
+    score_next = scorer(sources)
 
     for length in range(1, max(limits) + 1):
-        log_probs = scorer(states.flatten(0, 1)).unflatten(0, scores.shape)
+        queries = Queries(
+            states.flatten(0, 1), prefixes.flatten(0, 1), live.repeat_interleave(beams)
+        )
+        log_probs = score_next(queries).unflatten(0, scores.shape)
         log_probs[..., model.banned_tokens] = -torch.inf
         at_limit = limit[live] == length
         if model.forces_eos and length in limits:

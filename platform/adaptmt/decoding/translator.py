@@ -1,14 +1,14 @@
 """A model made ready for inference: lines in, lines or decoder states out."""
 
 import re
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
-from adaptmt.decoding.search import DecodeSettings, Hypothesis, Scorer, search
+from adaptmt.decoding.search import DecodeSettings, Hypothesis, Queries, Scorer, search
 from adaptmt.decoding.threads import side_by_side
 from adaptmt.models.batch import Example, Tokens, by_example, token_batches
 from adaptmt.models.model import Model
@@ -31,9 +31,12 @@ class Translator:
         self.network = frozen_copy(model.network, self.device, dtype)
 
     def log_probs(self, states: Tensor) -> Tensor:
-        """The model's own scorer."""
         logits = self.network.head(states).float()
         return torch.log_softmax(logits, -1, out=logits)
+
+    def scorer(self, sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
+        """The model's own."""
+        return lambda queries: self.log_probs(queries.states)
 
     def translate(
         self,
@@ -43,14 +46,29 @@ class Translator:
         seed: int = 0,
     ) -> list[str]:
         """One line for each line, in order. Blank lines stay blank."""
+        return [self.text(each) for each in self.examples(lines, settings, scorer, seed)]
+
+    def examples(
+        self,
+        lines: Sequence[str],
+        settings: DecodeSettings,
+        scorer: Scorer | None = None,
+        seed: int = 0,
+    ) -> list[list[Example]]:
+        """Each line's translation as tokens, in as many pieces as the line had to be cut into."""
         unique = [line for line in dict.fromkeys(lines) if line.strip()]
         encoded = zip(unique, self.vocabulary.encode_sources(unique), strict=True)
         pieces = {line: self._pieces(line, tokens) for line, tokens in encoded}
         sources = [piece for each in pieces.values() for piece in each]
-        hypotheses = self.search(sources, settings, scorer, seed)
-        outputs = (self.vocabulary.decode(hypothesis.tokens) for hypothesis in hypotheses)
-        joined = {line: " ".join(islice(outputs, len(each))) for line, each in pieces.items()}
-        return [joined.get(line, "").strip() for line in lines]
+        outputs = iter(self.search(sources, settings, scorer, seed))
+        found = {
+            line: [Example(piece, next(outputs).tokens, self.vocabulary.start) for piece in each]
+            for line, each in pieces.items()
+        }
+        return [found.get(line, []) for line in lines]
+
+    def text(self, pieces: Sequence[Example]) -> str:
+        return " ".join(self.vocabulary.decode(each.target) for each in pieces).strip()
 
     def search(
         self,
@@ -59,11 +77,11 @@ class Translator:
         scorer: Scorer | None = None,
         seed: int = 0,
     ) -> list[Hypothesis]:
-        scorer = scorer or self.log_probs
+        scorer = scorer or self.scorer
         lengths = [max(len(source), MIN_BATCH_LENGTH) for source in sources]
         by_length = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
-        budget = settings.batch_tokens or BATCH_TOKENS[self.device.type]
-        batches = token_batches(lengths, budget, by_length)
+        room = BATCH_TOKENS[self.device.type] * (2 if settings.beams == 1 else 1)
+        batches = token_batches(lengths, settings.batch_tokens or room, by_length)
 
         @torch.inference_mode()
         def decode(batch: list[int]) -> list[Hypothesis]:

@@ -9,8 +9,9 @@ from adaptmt.decoding.precision import Precision, default_device
 from adaptmt.decoding.search import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.files import write_lines
-from adaptmt.knn.datastore import Datastore, Retriever
-from adaptmt.knn.scorer import RetrievalScorer
+from adaptmt.knn.datastore import Datastore
+from adaptmt.knn.retriever import Retriever
+from adaptmt.knn.scorer import RetrievalScorer, weigher_of
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 
@@ -33,9 +34,10 @@ class Engine:
 
     def translate(self, lines: Sequence[str]) -> list[str]:
         scorer = None
-        if self.datastore and (mixing := self.datastore.mixing) and mixing.lambda_:
-            stores = [(retriever_of(self.datastore), mixing)]
-            scorer = RetrievalScorer(self.translator.log_probs, stores)
+        if self.datastore:
+            retriever = retriever_of(self.datastore)
+            stores = [(retriever, weigher_of(self.datastore, retriever.device))]
+            scorer = RetrievalScorer(self.translator, stores)
         return self.translator.translate(lines, self.decode, scorer, self.seed)
 
     def write_translations(self, lines: Sequence[str], path: Path) -> None:
@@ -43,7 +45,7 @@ class Engine:
 
 
 def retriever_of(datastore: Datastore) -> Retriever:
-    return _retriever(replace(datastore, mixing=None))
+    return _retriever(replace(datastore, mixing=None, gate=None))
 
 
 def forget_loaded() -> None:

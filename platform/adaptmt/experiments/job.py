@@ -21,20 +21,20 @@ from adaptmt.continual.settings import (
 from adaptmt.corpus.domain import SAMPLE
 from adaptmt.decoding.search import DecodeSettings
 from adaptmt.errors import require, require_positive
-from adaptmt.knn.fitting import FitSettings
+from adaptmt.experiments.knn_settings import KnnSettings, SequentialMethod, UdaSettings
 
-SequentialMethod = Literal["finetune", "l2", "ewc", "tkd", "lfr", "scd", "scd-plus"]
 OneDomainMethod = Literal["scratch", "single", "adapter"]
 BackTranslatingMethod = Literal["bt-knn", "iter-knn"]
+MonolingualMethod = Literal["copy-knn", "uda-knn", BackTranslatingMethod]
 Method = Literal[
-    "base", OneDomainMethod, "joint", SequentialMethod, BackTranslatingMethod, "parallel-knn"
+    "base", OneDomainMethod, "joint", SequentialMethod, MonolingualMethod, "parallel-knn"
 ]
 SEQUENTIAL_METHODS = get_args(SequentialMethod)
 ONE_DOMAIN_METHODS = get_args(OneDomainMethod)
 BACK_TRANSLATING_METHODS = get_args(BackTranslatingMethod)
+MONOLINGUAL_METHODS = get_args(MonolingualMethod)
 Split = Literal["dev", "test"]
 DIRECTION = re.compile(r"([\w-]+)>(?!\1$)(\*|[\w-]+)|\*>[\w-]+")
-MAX_ROUNDS = 50
 MAX_SEEDS = 100
 
 
@@ -65,21 +65,6 @@ class ScdSection(ScdSettings):
     @property
     def loss(self) -> ScdSettings:
         return ScdSettings(self.alpha, self.beta, self.temperature, self.feature, self.replay_ratio)
-
-
-@dataclass(frozen=True)
-class KnnSettings(FitSettings):
-    lambda_: Annotated[float | None, Field(alias="lambda")] = None
-    rounds: int = 3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(1 <= self.rounds <= MAX_ROUNDS, f"rounds must be from 1 to {MAX_ROUNDS}")
-
-    @property
-    def fit(self) -> FitSettings:
-        """Without `rounds`, so that asking for more of them renames no earlier round."""
-        return FitSettings(self.k, self.tau, self.lambda_, self.candidates, self.dev_limit)
 
 
 @dataclass(frozen=True)
@@ -122,6 +107,7 @@ class Job(BaseModel):
     scd: ScdSection = ScdSection()
     scd_plus: ScdPlusSettings = ScdPlusSettings()
     knn: KnnSettings = KnnSettings()
+    uda: UdaSettings = UdaSettings()
     decode: DecodeSettings = DecodeSettings()
     eval: EvalSettings = EvalSettings()
     resources: Resources = Resources()

@@ -17,6 +17,7 @@ from adaptmt.experiments.job import Job, Method
 TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
 # These map the user's own names, which may hold dots, to values.
 MAPPING_KEYS = ("languages", "variants")
+BY_DOMAIN_KEYS = ("knn.tau",)  # these take one value, or a mapping
 WHOLE_JOB_SECTIONS = ("eval", "resources")
 
 
@@ -117,7 +118,8 @@ def _leaves(mapping: Any, prefix: str = "") -> list[tuple[str, Any, int]]:
     found = []
     for key, value in mapping.items():
         section, dot, _ = f"{prefix}{key}".partition(".")
-        if isinstance(value, dict) and not (dot and section in MAPPING_KEYS):
+        is_whole = (dot and section in MAPPING_KEYS) or f"{prefix}{key}" in BY_DOMAIN_KEYS
+        if isinstance(value, dict) and not is_whole:
             found += _leaves(value, f"{prefix}{key}.")
         else:
             found.append((f"{prefix}{key}", value, lines.get(key, [0])[0] + 1))

@@ -30,6 +30,7 @@ def rows_of(course: Course, store: Store) -> list[Row]:
                 "order": list(course.order),
                 "languages": course.languages,
                 "stage": each.stage,
+                "kept": each.stage == course.kept,
                 "domain": each.domain,
                 "split": each.split,
                 **summary_of(each.score, store.root),

@@ -1,16 +1,12 @@
 """The step store: a folder a step, committed by writing its manifest."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.step import SCRATCH, Part, Step
-from adaptmt.files import DRAFT_SUFFIX, read_manifest, remove, write_json
+from adaptmt.files import DRAFT_SUFFIX, exclusively, read_manifest, remove, write_json
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -58,18 +54,9 @@ class Store:
         remove(folder / SCRATCH)
         return summary
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """One job at a time. The system frees the lock if its holder dies."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.root / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise AdaptmtError(
-                f"another job is using {self.output}. Wait for it, or choose another output."
-            ) from None
-        with held:
-            yield
+    def lock(self) -> AbstractContextManager[None]:
+        refusal = f"another job is using {self.output}. Wait for it, or choose another output."
+        return exclusively(self.root / ".lock", refusal)
 
 
 def _sizes(folder: Path) -> dict[str, int]:

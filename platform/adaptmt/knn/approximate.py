@@ -1,7 +1,6 @@
-"""FAISS search: inverted lists of keys at a byte a dimension."""
+"""FAISS indexes: inverted lists of compressed keys, numbered in the order of the shards."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,11 @@ import torch
 from torch import Tensor
 
 from adaptmt.errors import AdaptmtError
-from adaptmt.knn import shard
 
-PROBES = 16
 TRAINING_KEYS_A_LIST = 40  # FAISS asks for at least 39
+MAX_SCALAR_KEYS = 1_000_000  # up to here a byte a dimension, and then 64 bytes a key
+SCALAR_PROBES, PRODUCT_PROBES = 16, 32
+MANY_LISTS = 4096  # adding a key compares it with every list, so beyond these they grow slower
 
 
 def load_faiss() -> Any:
@@ -26,37 +26,85 @@ def load_faiss() -> Any:
     return faiss
 
 
-def build(shards: Sequence[Path], size: int, path: Path) -> None:
-    """Index `size` keys, holding one shard of them at a time."""
-    faiss = load_faiss()
-    lists = max(1, min(round(2 * math.sqrt(size)), size // TRAINING_KEYS_A_LIST))
-    generator = torch.Generator().manual_seed(0)
-    sample = []
-    for keys in (shard.read(each, "keys") for each in shards):
-        share = math.ceil(len(keys) * lists * TRAINING_KEYS_A_LIST / size)
-        sample.append(keys[torch.randperm(len(keys), generator=generator)[:share]])
-    training = torch.cat(sample).float().numpy()
-    index = faiss.index_factory(training.shape[1], f"IVF{lists},SQ8")
-    index.nprobe = min(PROBES, lists)
-    index.train(training)
-    for each in shards:
-        index.add(shard.read(each, "keys").float().numpy())
-    faiss.write_index(index, str(path))
+def lists_for(size: int) -> int:
+    root = math.sqrt(size)
+    return max(1, min(round(max(min(2 * root, MANY_LISTS), root)), size // TRAINING_KEYS_A_LIST))
+
+
+def kind_for(size: int, dimensions: int, on_gpu: bool) -> str:
+    """In the words of FAISS's index factory."""
+    if size <= MAX_SCALAR_KEYS:
+        return f"IVF{lists_for(size)},SQ8"
+    # The rotation shares the variance among the code's parts. A CPU scans 4-bit parts in its
+    # registers, and a GPU takes only 8-bit ones.
+    codes = "PQ64np" if on_gpu else "PQ128x4fsr"
+    return f"RR{128 * math.ceil(dimensions / 128)},IVF{lists_for(size)},{codes}"
+
+
+def has_gpu(device: torch.device) -> bool:
+    return device.type == "cuda" and load_faiss().get_num_gpus() > 0
 
 
 class ApproximateIndex:
-    def __init__(self, path: Path, device: torch.device) -> None:
+    def __init__(self, index: Any, device: torch.device) -> None:
+        self._faiss = faiss = load_faiss()
+        self._index, self._gpu = index, None
+        lists = faiss.downcast_index(faiss.extract_index_ivf(index))
+        if has_gpu(device) and not isinstance(lists, faiss.IndexIVFFastScan):
+            self._gpu, options = faiss.StandardGpuResources(), faiss.GpuClonerOptions()
+            options.useFloat16 = True  # or the tables of 64 parts would not fit
+            self._index = faiss.index_cpu_to_gpu(self._gpu, device.index or 0, index, options)
+
+    @classmethod
+    def trained(cls, kind: str, sample: Tensor, device: torch.device) -> "ApproximateIndex":
         faiss = load_faiss()
+        index = faiss.index_factory(sample.size(1), kind)
+        lists = faiss.extract_index_ivf(index)
+        lists.nprobe = min(PRODUCT_PROBES if "PQ" in kind else SCALAR_PROBES, lists.nlist)
+        untrained = cls(index, device)
+        untrained._index.train(sample.numpy())
+        return untrained
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> "ApproximateIndex":
         try:
-            self.index = faiss.read_index(str(path))
+            index = load_faiss().read_index(str(path))
         except RuntimeError:
             raise AdaptmtError(f"{path} is missing or damaged.") from None
-        if device.type == "cuda" and faiss.get_num_gpus():
-            self.resources = faiss.StandardGpuResources()
-            self.index = faiss.index_cpu_to_gpu(self.resources, device.index or 0, self.index)
+        return cls(index, device)
+
+    def save(self, path: Path) -> None:
+        index = self._faiss.index_gpu_to_cpu(self._index) if self._gpu else self._index
+        self._faiss.write_index(index, str(path))
+
+    def add(self, keys: Tensor) -> None:
+        self._index.add(keys.numpy())
+
+    def remove(self, ids: Tensor) -> None:
+        """On the CPU. The keys that are left close ranks, as they do in the shards."""
+        ids = ids.sort().values
+        self._index.remove_ids(ids.numpy())
+        lists = self._faiss.downcast_InvertedLists(
+            self._faiss.extract_index_ivf(self._index).invlists
+        )
+        for number in range(lists.nlist):
+            if size := lists.list_size(number):
+                left = torch.from_numpy(self._faiss.rev_swig_ptr(lists.get_ids(number), size))
+                left -= torch.searchsorted(ids, left)
+                if isinstance(lists, self._faiss.BlockInvertedLists):
+                    self._blank_spare_slots(lists, number)
+
+    def _blank_spare_slots(self, lists: Any, number: int) -> None:
+        """FAISS leaves removed codes in a list's last block, and would mix new ones into them."""
+        size, packer = lists.list_size(number), lists.packer
+        blocks = math.ceil(size / packer.nvec)
+        codes = self._faiss.rev_swig_ptr(lists.get_codes(number), blocks * packer.block_size)
+        blank = torch.zeros(packer.code_size, dtype=torch.uint8).numpy()
+        for slot in range(size % packer.nvec or packer.nvec, packer.nvec):
+            packer.pack_1(blank, slot, codes[-packer.block_size :])
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As the exact search, but a neighbour that was not found is infinitely far."""
-        found = self.index.search(queries.float().cpu().numpy(), k)
+        found = self._index.search(queries.float().cpu().numpy(), k)
         distances, ids = (torch.from_numpy(each).to(queries.device) for each in found)
-        return distances.masked_fill(ids < 0, torch.inf), ids.clamp(min=0)
+        return distances.clamp(min=0).masked_fill(ids < 0, torch.inf), ids.clamp(min=0)

@@ -1,25 +1,39 @@
-"""A datastore: immutable shards, perhaps an index, and a manifest that names the model."""
+"""A datastore: immutable shards, what makes them searchable, and a manifest naming the model."""
 
 import os
+import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-
-from adaptmt.errors import require
+from adaptmt.corpus.text import Pair
+from adaptmt.errors import AdaptmtError, require
 from adaptmt.files import read_manifest, write_json
-from adaptmt.knn import approximate, shard
-from adaptmt.knn.exact import ExactIndex
-from adaptmt.knn.mixing import Mixing, Neighbours
+from adaptmt.knn import shard
+from adaptmt.knn.mixing import Mixing
 from adaptmt.models.languages import plain
 from adaptmt.models.model import Model
 
-FORMAT = 1
-MANIFEST, INDEX = "datastore.json", "index.faiss"
-MAX_EXACT_KEYS = 16_384
+FORMAT = 2  # format 1 lacks `origins` and every field after `mixing`
+MANIFEST, SHARDS = "datastore.json", "shards"
+WORK = ".building"  # a step store, kept until a new datastore is whole
+FILES = ("index", "space", "sources", "gate")
+
+
+class Origin(NamedTuple):
+    """Where a shard's pairs came from."""
+
+    file: str | None = None  # without the language's ending
+    post_edit: bool = False
+
+
+class IndexReport(NamedTuple):
+    kind: str
+    keys: int  # when the index was trained and its recall measured
+    k: int
+    recall: float  # the share of the k exactly nearest keys that it finds
 
 
 @dataclass(frozen=True)
@@ -30,31 +44,50 @@ class Datastore:
     tgt: str
     size: int
     shards: tuple[Path, ...]
-    index: Path | None  # None where exact search is quick enough
-    mixing: Mixing | None = None  # None until fitted
-
-    @classmethod
-    def over(cls, shards: Sequence[Path], model: Model, folder: Path) -> "Datastore":
-        """Gather shards into a store, writing an index into `folder` if they need one."""
-        size = sum(len(shard.read(each, "values")) for each in shards)
-        require(size > 0, "a datastore would be empty: every pair is too long for the model.")
-        index = None
-        if size > MAX_EXACT_KEYS:
-            index = folder / INDEX
-            approximate.build(shards, size, index)
-        src, tgt = model.vocabulary.src, model.vocabulary.tgt
-        return cls(model.source.name, model.fingerprint, src, tgt, size, tuple(shards), index)
+    origins: tuple[Origin, ...]
+    index: Path | None = None  # None where exact search is quick enough
+    mixing: Mixing | None = None  # a fitted store has this, or else a gate
+    index_report: IndexReport | None = None
+    space: Path | None = None
+    sources: Path | None = None
+    gate: Path | None = None
 
     @classmethod
     def open(cls, folder: Path) -> "Datastore":
         require((folder / MANIFEST).is_file(), f"{folder} is not a datastore: no {MANIFEST}.")
         stored = read_manifest(folder / MANIFEST, FORMAT)
-        return cls(
-            **{key: stored[key] for key in ("model", "fingerprint", "src", "tgt", "size")},
-            shards=tuple((folder / each).resolve() for each in stored["shards"]),
-            index=stored["index"] and (folder / stored["index"]).resolve(),
-            mixing=stored["mixing"] and Mixing.from_json(stored["mixing"]),
-        )
+        try:
+            origins = stored.get("origins", [{}] * len(stored["shards"]))
+            report = stored.get("index_report")
+            files: dict[str, Any] = {
+                x: (folder / stored[x]).resolve() for x in FILES if stored.get(x)
+            }
+            return cls(
+                **{key: stored[key] for key in ("model", "fingerprint", "src", "tgt", "size")},
+                shards=tuple((folder / each).resolve() for each in stored["shards"]),
+                origins=tuple(Origin(**each) for each in origins),
+                mixing=stored["mixing"] and Mixing.from_json(stored["mixing"]),
+                index_report=report and IndexReport(**report),
+                **files,
+            )
+        except (KeyError, TypeError) as error:
+            raise AdaptmtError(f"{folder / MANIFEST} is damaged: {error!r}") from None
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """Those that it has beside its shards."""
+        return {name: path for name in FILES if (path := getattr(self, name))}
+
+    def pairs_at(self, numbers: Collection[int]) -> dict[int, tuple[Pair, Origin]]:
+        """Pairs are counted over all the shards. Only the shards that hold one are read."""
+        found, start = dict[int, tuple[Pair, Origin]](), 0
+        for folder, origin in zip(self.shards, self.origins, strict=True):
+            span = range(start, start + len(shard.read(folder, "lengths")))
+            if wanted := [number for number in numbers if number in span]:
+                pairs = shard.read_pairs(folder)
+                found |= {number: (pairs[number - start], origin) for number in wanted}
+            start = span.stop
+        return found
 
     def save(self, folder: Path) -> None:
         """Write the manifest. Its paths are relative, so the whole can move."""
@@ -62,50 +95,39 @@ class Datastore:
         def relative(path: Path) -> str:
             return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
 
-        located = {
+        written = {name: relative(path) for name, path in self.files.items()} | {
             "shards": [relative(each) for each in self.shards],
-            "index": self.index and relative(self.index),
+            "origins": [each._asdict() for each in self.origins],
             "mixing": self.mixing and self.mixing.to_json(),
+            "index_report": self.index_report and self.index_report._asdict(),
         }
-        write_json(folder / MANIFEST, {"format": FORMAT} | vars(self) | located)
+        write_json(folder / MANIFEST, {"format": FORMAT} | vars(self) | written)
 
-    def export(self, folder: Path) -> None:
+    def export(self, folder: Path, copy: Callable[[Any, Any], object] = shutil.copyfile) -> None:
         """Write a copy that needs nothing outside `folder`."""
-        shards = tuple(folder / "shards" / f"{number:05}" for number in range(len(self.shards)))
-        for original, copy in zip(self.shards, shards, strict=True):
-            shutil.copytree(original, copy, dirs_exist_ok=True)
-        index = self.index and Path(shutil.copyfile(self.index, folder / INDEX))
-        replace(self, shards=shards, index=index).save(folder)
+        shards = tuple(folder / SHARDS / f"{number:05}" for number in range(len(self.shards)))
+        for original, target in zip(self.shards, shards, strict=True):
+            shutil.copytree(original, target, copy_function=copy, dirs_exist_ok=True)
+        files: dict[str, Any] = {name: folder / path.name for name, path in self.files.items()}
+        for name, original in self.files.items():
+            copy(original, files[name])
+        replace(self, shards=shards, **files).save(folder)
 
     def check(self, model: Model, folder: Path) -> None:
         """Keys mean nothing to other weights, and retrieval with them would go wrong quietly."""
         src, tgt = model.vocabulary.src, model.vocabulary.tgt
+        self.check_direction(src, tgt, folder)
+        options = {"model": model.source.name, "src": src, "tgt": tgt, "data": str(folder)}
+        options["out"] = f"{folder.resolve().name}-rebuilt"
+        command = " ".join(f"--{name} {shlex.quote(value)}" for name, value in options.items())
+        require(
+            self.fingerprint == model.fingerprint,
+            f"{folder} was built with other weights or another tokenizer ({self.model}). Rebuild "
+            f"it from its own pairs: adaptmt datastore build {command}",
+        )
+
+    def check_direction(self, src: str, tgt: str, folder: Path) -> None:
         require(
             (plain(self.src), plain(self.tgt)) == (plain(src), plain(tgt)),
             f"{folder} translates {self.src} to {self.tgt}, not {src} to {tgt}.",
         )
-        require(
-            self.fingerprint == model.fingerprint,
-            f"{folder} was built with other weights or another tokenizer ({self.model}). Build "
-            f"one for this model: adaptmt datastore build --model {model.source.name} --src {src} "
-            f"--tgt {tgt} --data DOMAIN_DIR --out NEW_DIR",
-        )
-
-
-class Retriever:
-    """A datastore loaded for search."""
-
-    def __init__(self, datastore: Datastore, device: torch.device) -> None:
-        def read(name: str) -> Tensor:
-            return torch.cat([shard.read(each, name) for each in datastore.shards]).to(device)
-
-        self.values = read("values")
-        self.index = (
-            approximate.ApproximateIndex(datastore.index, device)
-            if datastore.index
-            else ExactIndex(read("keys"))
-        )
-
-    def search(self, queries: Tensor, k: int) -> Neighbours:
-        distances, ids = self.index.search(queries, k)
-        return Neighbours(distances, self.values[ids].long())

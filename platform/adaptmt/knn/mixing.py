@@ -1,38 +1,29 @@
-"""Mixing the model's distribution with the retrieved one."""
+"""Mixing the model's distribution with the retrieved one.
 
+A fixed lambda and a gate speak alike: each gives every neighbour its log odds against the model.
+"""
+
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-
-class Neighbours(NamedTuple):
-    distances: Tensor  # [queries, k], nearest first
-    tokens: Tensor  # [queries, k]
+from torch.nn import functional
 
 
 @dataclass(frozen=True)
 class Mixing:
+    """The same lambda for every token, as in the papers."""
+
     k: int
     tau: float
     lambda_: float
 
-    def shares(self, distances: Tensor) -> Tensor:
-        """[queries, k]: the probability that each neighbour gives to its token.
-
-        A row adds up to lambda, or to 0 where nothing was found.
-        """
-        return self.lambda_ * (-distances / self.tau).softmax(-1).nan_to_num(0.0)
-
-    def mix(self, log_probs: Tensor, neighbours: Neighbours) -> Tensor:
-        """log((1 - lambda) * model + lambda * retrieved), written over `log_probs`."""
-        shares, tokens = self.shares(neighbours.distances), neighbours.tokens
-        log_probs += (1 - shares.sum(1, keepdim=True)).clamp(min=0).log()
-        # Only the neighbours' tokens gain anything, so the rest stay in log space.
-        by_token = ((tokens[:, :, None] == tokens[:, None, :]) * shares[:, None, :]).sum(-1)
-        mixed = torch.logaddexp(log_probs.gather(1, tokens), by_token.log())
-        return log_probs.scatter_(1, tokens, mixed)
+    def log_odds(self, distances: Tensor) -> Tensor:
+        """[queries, k]. A neighbour that was not found has no odds."""
+        total = math.log(self.lambda_ / (1 - self.lambda_)) if self.lambda_ else -math.inf
+        votes = (-distances / self.tau).log_softmax(-1)
+        return (total + votes).masked_fill(distances.isinf(), -torch.inf)
 
     def to_json(self) -> dict[str, float]:
         return {"k": self.k, "tau": self.tau, "lambda": self.lambda_}
@@ -40,3 +31,32 @@ class Mixing:
     @classmethod
     def from_json(cls, stored: dict[str, float]) -> "Mixing":
         return cls(int(stored["k"]), stored["tau"], stored["lambda"])
+
+
+def log_shares(log_odds: Tensor) -> tuple[Tensor, Tensor]:
+    """The model's share of the mixture [queries, 1], and each neighbour's [queries, k]."""
+    shares = functional.pad(log_odds, (1, 0)).log_softmax(-1)
+    return shares[:, :1], shares[:, 1:]
+
+
+def by_token(weights: Tensor, tokens: Tensor) -> Tensor:
+    """[queries, k, n]: for each neighbour, the sum of `weights` over those with its token."""
+    return (tokens[:, :, None] == tokens[:, None, :]).to(weights.dtype) @ weights
+
+
+def mix(log_probs: Tensor, tokens: Tensor, log_odds: Tensor) -> Tensor:
+    """log((1 - lambda) * model + lambda * retrieved), written over `log_probs`."""
+    model, neighbours = log_shares(log_odds)
+    log_probs += model
+    # Only the neighbours' tokens gain anything, so the rest stay in log space.
+    retrieved = by_token(neighbours.exp()[..., None], tokens)[..., 0].log()
+    return log_probs.scatter_(1, tokens, torch.logaddexp(log_probs.gather(1, tokens), retrieved))
+
+
+def contributions(by_model: Tensor, correct: Tensor, log_odds: Tensor) -> Tensor:
+    """[queries, 1 + k]: the log of what the model and each neighbour give to one token.
+
+    `by_model` is that token's log-probability, and `correct` says which neighbours have it.
+    """
+    model, neighbours = log_shares(log_odds)
+    return torch.cat([model + by_model[:, None], neighbours.masked_fill(~correct, -torch.inf)], 1)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
-from adaptmt.errors import AdaptmtError
 from adaptmt.files import read_json_lines, write_json, write_json_lines
+from adaptmt.knn.tensor_files import read_tensor
 
 ENTRIES, PAIRS, COUNTS = "entries.safetensors", "pairs.jsonl", "counts.json"
 
@@ -31,20 +30,37 @@ def entries(translator: Translator, pairs: Sequence[Pair]) -> tuple[dict[str, Te
 
 def write(folder: Path, translator: Translator, pairs: Sequence[Pair]) -> None:
     tensors, kept = entries(translator, pairs)
-    write_json_lines(folder / PAIRS, ({"src": src, "tgt": tgt} for src, tgt in kept))
+    save(folder, tensors, kept, too_long=len(pairs) - len(kept))
+
+
+def write_part(folder: Path, original: Path, kept: Tensor) -> None:
+    """A copy of a shard with only the pairs where `kept` is true."""
+    lengths = read(original, "lengths")
+    by_token = kept.repeat_interleave(lengths)
+    tensors = {name: read(original, name)[by_token] for name in ("keys", "values")}
+    pairs = [pair for pair, keep in zip(read_pairs(original), kept.tolist(), strict=True) if keep]
+    save(folder, tensors | {"lengths": lengths[kept]}, pairs)
+
+
+def save(
+    folder: Path, tensors: dict[str, Tensor], pairs: Sequence[Pair], too_long: int = 0
+) -> None:
+    write_json_lines(folder / PAIRS, ({"src": src, "tgt": tgt} for src, tgt in pairs))
     save_file(tensors, folder / ENTRIES)
-    counts = {"pairs": len(kept), "too_long": len(pairs) - len(kept), "keys": len(tensors["keys"])}
+    counts = {"pairs": len(pairs), "too_long": too_long, "keys": len(tensors["keys"])}
     write_json(folder / COUNTS, counts)
 
 
 def read(folder: Path, name: str) -> Tensor:
     """One of `keys`, `values` and `lengths`."""
-    try:
-        with safe_open(folder / ENTRIES, "pt") as file:
-            return file.get_tensor(name)
-    except (OSError, SafetensorError) as error:
-        raise AdaptmtError(f"{folder / ENTRIES} is missing or damaged: {error}") from None
+    tensor = read_tensor(folder / ENTRIES, name)
+    # A tensor keeps its whole file mapped, and callers hold the small ones of every shard.
+    return tensor if name == "keys" else tensor.clone()
 
 
 def read_pairs(folder: Path) -> list[Pair]:
     return [(row["src"], row["tgt"]) for row in read_json_lines(folder / PAIRS)]
+
+
+def count_keys(shards: Sequence[Path]) -> int:
+    return sum(len(read(each, "values")) for each in shards)

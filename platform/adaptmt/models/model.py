@@ -41,7 +41,9 @@ class Model:
         require(not missing, f"model {source.name}: its weights lack {', '.join(missing[:3])}.")
         self.network = family_of(self.pretrained.config).network(self.pretrained).eval()
         if size := getattr(self.pretrained.config, "adapter_size", None):
-            self.add_adapters(size).load_state_dict(_adapter_weights(source.all_files()))
+            encoder_only = getattr(self.pretrained.config, "adapters_in_encoder_only", False)
+            adapters = self.add_adapters(size, encoder_only=encoder_only)
+            adapters.load_state_dict(_adapter_weights(source.all_files()))
         generation = self.pretrained.generation_config
         self.banned_tokens: list[int] = [
             words[0] for words in generation.bad_words_ids or () if len(words) == 1
@@ -65,15 +67,24 @@ class Model:
     def has_adapters(self) -> bool:
         return hasattr(self.pretrained, "adapters")
 
-    def add_adapters(self, size: int, seed: int = 0) -> nn.Module:
-        """Put a new adapter after every layer. They are saved with the other weights."""
+    def add_adapters(self, size: int, seed: int = 0, encoder_only: bool = False) -> nn.Module:
+        """Put a new adapter after every layer, or after the encoder's embedding and its layers.
+
+        They are saved with the other weights.
+        """
         torch.manual_seed(seed)
-        width = self.network.head.output.in_features
-        self.pretrained.config.adapter_size, self.pretrained.adapters = size, nn.ModuleList()
-        for module in list(self.network.modules()):
+        config, width = self.pretrained.config, self.network.head.output.in_features
+        config.adapter_size, self.pretrained.adapters = size, nn.ModuleList()
+
+        def adapter() -> nn.Module:
+            return self.pretrained.adapters.append(Adapter(width, size).to(self.network.device))[-1]
+
+        if encoder_only:
+            config.adapters_in_encoder_only = True
+            self.network.encoder.after_embedding.append(adapter())
+        for module in list((self.network.encoder if encoder_only else self.network).modules()):
             if isinstance(module, Block):
-                module.adapter = Adapter(width, size).to(self.network.device)
-                self.pretrained.adapters.append(module.adapter)
+                module.adapter = adapter()
         return self.pretrained.adapters
 
     def forget(self, seed: int) -> None:

@@ -41,6 +41,10 @@ class Vocabulary:
         prefix = self._signals.source_prefix
         return [prefix + tokens for tokens in self._encode(self.tokenizer, lines)]
 
+    def without_signals(self, source: Tokens) -> Tokens:
+        """An encoded source, less what tells the model its task or language."""
+        return source[len(self._signals.source_prefix) :]
+
     def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
         return self._encode(self._signals.target_tokenizer or self.tokenizer, lines)
 

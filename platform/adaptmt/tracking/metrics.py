@@ -11,6 +11,8 @@ from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store, summary_of
 from adaptmt.experiments.summary import PROGRESS_MEASURES
 
+KNN_MEASURES = "keys", "tau", "lambda", "perplexity"
+
 Points = dict[tuple[str, int], float]  # by metric name and step
 
 
@@ -27,23 +29,26 @@ def points_of(course: Course, rows: list[Row], store: Store) -> Points:
         split, domain = row["split"], safe_name(row["domain"])
         for metric in ("bleu", "chrf"):
             points[f"{split}/{metric}/{domain}", row["stage"]] = row[metric]
-            if row["domain"] != course.general:
+            if row["domain"] in course.domains:
                 scores[split, metric, row["stage"]].append(row[metric])
-    planned = Counter((x.split, x.stage) for x in course.measurements if x.domain != course.general)
+    planned = Counter((x.split, x.stage) for x in course.measurements if x.domain in course.domains)
     for (split, metric, number), values in scores.items():
         if len(values) == planned[split, number]:
             points[f"{split}/mean_{metric}", number] = fmean(values)
 
-    first = 1
+    first, previous = 1, None
     for number, system in course.systems.items():
         stage = system.weights
-        if isinstance(stage, Stage) and store.is_done(stage):
+        if isinstance(stage, Stage) and stage is not previous and store.is_done(stage):
             for step, losses in enumerate(stage.losses(store.root), first):
                 points |= {(f"loss/{name}", step): value for name, value in losses.items()}
-            first += stage.train.steps
+            first, previous = first + stage.train.steps, stage
         if system.datastore and store.is_done(system.datastore):
             fitted = summary_of(system.datastore, store.root)
-            points |= {(f"knn/{name}", number): fitted[name] for name in ("keys", "tau", "lambda")}
+            points |= {(f"knn/{x}", number): fitted[x] for x in KNN_MEASURES if x in fitted}
+    for number, check in enumerate(course.checks, 1):
+        if store.is_done(check):
+            points["knn/dev_bleu", number] = summary_of(check, store.root)["bleu"]
     return points
 
 

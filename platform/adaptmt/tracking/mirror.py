@@ -30,12 +30,15 @@ KEY_TAG = "adaptmt.key"
 log = logging.getLogger(__name__)
 
 
+def _identity(course: Course) -> list[Any]:
+    names = [each.score.name for each in course.measurements]
+    return [*names, course.rounds.patience, course.job.eval.stages] if course.rounds else names
+
+
 class Mirror:
     def __init__(self, name: str, settings: dict[str, Any], plan: Plan, store: Store) -> None:
         self.name, self.settings, self.plan, self.store = name, settings, plan, store
-        self._key = digest(
-            {c.title: [each.score.name for each in c.measurements] for c in plan.courses}
-        )
+        self._key = digest({course.title: _identity(course) for course in plan.courses})
         self._runs: dict[str, Run] = {}
         self._mirrored: dict[str, list[Row]] = {}  # by course
         self._reachable = True
@@ -46,10 +49,11 @@ class Mirror:
             return
         try:
             parent = self._run(self._key, self.name, {}, self.settings)
-            for course in self.plan.courses:
+            courses = self.plan.as_far_as_known(self.store).courses
+            for course in courses:
                 self._update_course(course, parent, status)
             if status == "FINISHED" and parent.info.status != "FINISHED":
-                for course in self.plan.courses:
+                for course in courses:
                     self._log_points(self._run_of(course, parent), summary_points(course, summary))
                 for name in (RESULTS, SUMMARY):
                     self._client.log_artifact(parent.info.run_id, str(self.store.output / name))
@@ -105,13 +109,14 @@ class Mirror:
         if run.info.status == "FINISHED":
             return
         rows = rows_of(course, self.store)
-        if new := [row for row in rows if row not in self._mirrored.get(course.title, [])]:
+        if rows != (mirrored := self._mirrored.get(course.title, [])):
             self._log_points(run, points_of(course, rows, self.store))
             self._client.set_tag(run.info.run_id, "sacrebleu.bleu", rows[0]["signature"])
             self._client.set_tag(run.info.run_id, "sacrebleu.chrf", rows[0]["chrf_signature"])
-            self._log_hypotheses(run, new)
+            self._log_hypotheses(run, [row for row in rows if row not in mirrored])
             self._mirrored[course.title] = rows
-        self._set_status(run, "FINISHED" if len(rows) == len(course.measurements) else status)
+        is_whole = course.kept is not None and len(rows) == len(course.measurements)
+        self._set_status(run, "FINISHED" if is_whole else status)
 
     def _log_points(self, run: Run, points: Points) -> None:
         run_id, names = run.info.run_id, {name for name, _ in points}

@@ -1,11 +1,15 @@
 """A course: one method on one order with one seed, and every score that it reports."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.orders import Order
+from adaptmt.experiments.plans.rounds import Rounds
 from adaptmt.experiments.steps.teaching import AnyMemory
 from adaptmt.experiments.steps.translation import Score
+from adaptmt.experiments.store import Store
 from adaptmt.experiments.system import System
 
 
@@ -31,11 +35,32 @@ class Course:
     measurements: list[Measurement]
     learnt_at: dict[str, int]  # the domains that it is judged on, with the stage of each
     memories: dict[int, dict[str, AnyMemory]]  # those of `scd-plus`, by stage and domain
+    kept: int | None  # the stage that it ends with. None while a round has yet to be checked
+    rounds: Rounds | None = None  # if they may stop early
+
+    def as_far_as_known(self, store: Store) -> "Course":
+        """Without the rounds that dev scores have ruled out, or have not yet called for."""
+        if self.rounds is None:
+            return self
+        last, kept = self.rounds.verdict(store)
+        scored = range(last + 1) if self.job.eval.stages == "all" else [kept]
+        return replace(
+            self,
+            systems={stage: each for stage, each in self.systems.items() if stage <= last},
+            measurements=[each for each in self.measurements if each.stage in scored],
+            kept=kept,
+        )
 
     @property
-    def general(self) -> str | None:
-        """The name of the general text, which is scored but counts towards no mean."""
-        return self.job.general.absolute().name if self.job.general else None
+    def checks(self) -> Sequence[Score]:
+        return self.rounds.checks[: len(self.systems)] if self.rounds else ()
+
+    @cached_property
+    def domains(self) -> set[str]:
+        """Those that it is scored on. General text is not one, and counts towards no mean."""
+        general = self.job.general and self.job.general.absolute().name
+        scored = {each.domain for each in self.measurements}
+        return scored - {general, *(f"{general}:{name}" for name in self.order)}
 
     @property
     def title(self) -> str:

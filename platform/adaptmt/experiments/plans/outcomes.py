@@ -14,7 +14,7 @@ from adaptmt.experiments.steps.translation import Comparison, Score
 
 @dataclass
 class Outcome:
-    """The last stage of a course, or of all the courses of a method with a system a domain."""
+    """The kept stage of a course, or of all the courses of a method with a system a domain."""
 
     method: str
     seed: int
@@ -29,7 +29,7 @@ class Outcome:
             each.domain: each.score
             for course in self.courses
             for each in course.measurements
-            if each.split == self.split and each.stage == max(course.systems)
+            if each.split == self.split and each.stage == course.kept
         }
         learnt = {domain for course in self.courses for domain in course.learnt_at}
         self.domains = [domain for domain in self.scores if domain in learnt]

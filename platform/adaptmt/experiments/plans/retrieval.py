@@ -1,86 +1,68 @@
-"""Datastores from parallel text, and Iter-kNNMT's rounds from monolingual text."""
+"""From text to a fitted datastore."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.text import Bitext, Text
+from adaptmt.corpus.text import Bitext
 from adaptmt.errors import require
-from adaptmt.experiments.steps.retrieval import Fit, Index, Keys, Screening
+from adaptmt.experiments.steps.fitting import Fit, GateFit, Screening
+from adaptmt.experiments.steps.retrieval import Index, Keys
 from adaptmt.experiments.steps.translation import Score, Translation
 from adaptmt.experiments.system import System
-from adaptmt.knn.fitting import FitSettings
+from adaptmt.knn.gate_fitting import GateSettings
+from adaptmt.knn.screening import FitSettings
 
 HELD_OUT_SHARE = 0.1
 
-
-def halves(domain: Domain, seed: int) -> tuple[Bitext, Bitext]:
-    """The first half lends its sources and the second its targets, so no pair is left aligned."""
-    require(len(domain.train) > 1, f"{domain.folder}: one training pair cannot be halved.")
-    return domain.train.split(len(domain.train) // 2, seed)
+Weighing = GateSettings | FitSettings  # a gate, or the same lambda for every token
 
 
-def fit(
-    system: System,
-    index: Index,
-    dev: Bitext,
-    settings: FitSettings,
-    label: str,
-    final: Index | None = None,
-) -> Fit:
-    """Fit tau and lambda on `index`, for use with `final` if that differs."""
-    dev = Bitext.of(pair for pair in dev if all(pair)).head(settings.dev_limit)
-    unaided = None
-    if settings.lambda_ is None:
-        plain = f"{system.src}-{system.tgt} dev without retrieval"
-        unaided = Score(Translation(system, dev.sources, label=plain), dev.targets, label=plain)
-    screening = Screening(system, index, dev, settings, label=label)
-    return Fit(final or index, screening, unaided, label=label)
+def usable(dev: Bitext, weighing: Weighing) -> Bitext:
+    return Bitext.of(pair for pair in dev if all(pair)).head(weighing.dev_limit)
 
 
-def parallel_store(
-    system: System, pairs: Bitext, dev: Bitext | None, settings: FitSettings, label: str
-) -> Fit:
-    """Without a dev set, some pairs are held out for fitting and then put back."""
+def score_of(system: System, pairs: Bitext, label: str) -> Score:
+    return Score(Translation(system, pairs.sources, label=label), pairs.targets, label=label)
+
+
+def with_store(
+    system: System, keys: tuple[Keys, ...], dev: Bitext | None, weighing: Weighing, label: str
+) -> System:
+    """The system, retrieving from these keys."""
+    other = None if keys[0].system.weights is system.weights else system
+    index = Index(keys, isinstance(weighing, GateSettings) or None, other, label=label)
+    dev = None if dev is None else usable(dev, weighing)
+    if isinstance(weighing, GateSettings):
+        return replace(system, datastore=GateFit(system, index, dev, weighing, label=label))
+    require(dev is not None, f"{label}: without the gate, tau and lambda need dev files.")
+    assert dev is not None
+    return replace(system, datastore=_fixed(system, index, index, dev, weighing, label))
+
+
+def with_pairs(
+    system: System, pairs: Bitext, dev: Bitext | None, weighing: Weighing, label: str
+) -> System:
+    """Without a dev set, a fixed lambda is fitted on some pairs, which are then put back."""
 
     def keys(some: Bitext) -> Keys:
         return Keys(system, some.sources, some.targets, label=label)
 
-    if dev is not None:
-        return fit(system, Index((keys(pairs),), label=label), dev, settings, label)
+    if dev is not None or isinstance(weighing, GateSettings):
+        return with_store(system, (keys(pairs),), dev, weighing, label)
     require(
         len(pairs) > 1, f"{label}: one pair is too few to fit tau and lambda without dev files."
     )
-    size = min(max(round(HELD_OUT_SHARE * len(pairs)), 1), settings.dev_limit)
+    size = min(max(round(HELD_OUT_SHARE * len(pairs)), 1), weighing.dev_limit)
     held_out, rest = pairs.split(size, seed=0)
     index = Index((keys(rest),), label=label)
     final = Index((*index.keys, keys(held_out)), label=label)
-    return fit(system, index, held_out, settings, label, final)
+    return replace(system, datastore=_fixed(system, index, final, held_out, weighing, label))
 
 
-@dataclass
-class _Direction:
-    system: System
-    targets: Text  # the monolingual text that its store is made of
-    dev: Bitext
-    keys: tuple[Keys, ...] = ()
-
-    def grow(self, reverse: System, settings: FitSettings, name: str) -> System:
-        """Add the reverse system's back-translations to the store, and return the new system."""
-        label = f"{name} {self.system.src}-{self.system.tgt} round {len(self.keys) + 1}"
-        self.keys += (Keys(self.system, reverse, self.targets, self.keys, label=label),)
-        store = fit(self.system, Index(self.keys, label=label), self.dev, settings, label)
-        return replace(self.system, datastore=store)
-
-
-def iterated(
-    forward: System, backward: System, domain: Domain, settings: FitSettings, rounds: int, seed: int
-) -> list[System]:
-    """The forward system after each round. The first round is plain back-translation."""
-    first, second = halves(domain, seed)
-    there = _Direction(forward, second.targets, domain.dev)
-    back = _Direction(backward, first.sources, domain.dev.reversed())
-    name = domain.name
-    systems = [there.grow(backward, settings, name)]
-    while len(systems) < rounds:
-        systems.append(there.grow(back.grow(systems[-1], settings, name), settings, name))
-    return systems
+def _fixed(
+    system: System, index: Index, final: Index, dev: Bitext, settings: FitSettings, label: str
+) -> Fit:
+    """Fit tau and lambda on `index`, for use with `final`."""
+    unaided = None
+    if settings.lambda_ is None:
+        unaided = score_of(system, dev, f"{system.src}-{system.tgt} dev without retrieval")
+    return Fit(final, Screening(system, index, dev, settings, label=label), unaided, label=label)

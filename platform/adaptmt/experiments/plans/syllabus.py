@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from adaptmt.corpus.domain import Domain, domain_names, in_directions
+from adaptmt.corpus.domain import UNLABELLED, Domain, domain_names, in_directions
 from adaptmt.errors import require
-from adaptmt.experiments.job import Job
+from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.orders import Order
 
@@ -40,13 +40,19 @@ class Syllabus:
                 f"{general.name!r} is both a domain and the folder of `general`.",
             )
         syllabus = cls(domains, known, general)
-        if any(each.method != "base" for _, each in job.by_method()):
-            for domain in syllabus.flat(syllabus.new):
-                require(
-                    domain.has("train"),
-                    f"{domain.path('train', domain.src)}: no such file. To add domains to a model "
-                    "that has learnt this one already, set `continues` to its run.",
-                )
+        adapting = [each for _, each in job.by_method() if each.method != "base"]
+        needs_pairs = any(x.method not in MONOLINGUAL_METHODS or x.knn.after for x in adapting)
+        for domain in syllabus.flat(syllabus.new) if adapting else ():
+            require(
+                domain.has("train") or (domain.has_monolingual and not needs_pairs),
+                f"{domain.path('train', domain.src)}: no such file"
+                + (
+                    ". To add domains to a model that has learnt this one already, set "
+                    "`continues` to its run."
+                    if needs_pairs
+                    else f", and no {UNLABELLED}.{domain.tgt} beside it."
+                ),
+            )
         return syllabus
 
     @property

@@ -21,6 +21,17 @@ class AdapterStage(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class UdaStage(Stage):
+    """Trains on general pairs. Its model only makes keys, from copies of target text."""
+
+    encoder_adapter_size: int
+
+    def setup(self, root: Path) -> Setup:
+        targets = self.pairs.targets.lines
+        return partial(methods.uda, size=self.encoder_adapter_size, targets=targets)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class L2Stage(Stage):
     l2_weight: float
 

@@ -10,15 +10,13 @@ import torch
 
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
-from adaptmt.errors import require, require_positive
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Retriever
-from adaptmt.knn.mixing import Mixing
+from adaptmt.errors import require
+from adaptmt.knn.forcing import forced
+from adaptmt.knn.mixing import Mixing, contributions
+from adaptmt.knn.retriever import Retriever
 
 LAMBDAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 TAU_FACTORS = tuple(2.0**power for power in range(-6, 3))  # times the median nearest distance
-MAX_K = 256
-CHUNK = 256
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,6 @@ class FitSettings:
     lambda_: float | None = None
     candidates: int = 3  # how many settings are then decoded
     dev_limit: int = 500
-
-    def __post_init__(self) -> None:
-        require_positive(self, "k", "tau", "candidates", "dev_limit")
-        require(self.k <= MAX_K, f"k must be at most {MAX_K}, not {self.k}")
-        require(0 <= (self.lambda_ or 0) < 1, "lambda must be from 0 to below 1")
 
 
 @torch.inference_mode()
@@ -44,19 +37,15 @@ def screen(
     Likelihood charges for lambda at every token where retrieval is wrong, but search suffers only
     where the choice changes. So the best BLEU tends to lie at a higher lambda.
     """
-    tensors, kept = shard.entries(translator, dev)
-    require(bool(kept), "tau and lambda cannot be fitted: no dev pair fits the model.")
-    queries = tensors["keys"].float().to(translator.device)
-    targets = tensors["values"].long().to(translator.device)[:, None]
-    chunks = zip(queries.split(CHUNK), targets.split(CHUNK), strict=True)
-    by_model = torch.cat([translator.log_probs(x).gather(1, y) for x, y in chunks]).exp()[:, 0]
-    distances, tokens = retriever.search(queries, settings.k)
-    correct = tokens == targets
+    examples = list(translator.vocabulary.encode_pairs(dev).values())
+    require(bool(examples), "tau and lambda cannot be fitted: no dev pair fits the model.")
+    chunks = [(x.queries.states, x.by_model, x.targets) for x in forced(translator, examples)]
+    queries, by_model, targets = map(torch.cat, zip(*chunks, strict=True))
+    distances, _, tokens = retriever.search(queries, settings.k)
 
     def likelihood(mixing: Mixing) -> float:
-        shares = mixing.shares(distances)
-        mixed = (1 - shares.sum(1)) * by_model + (shares * correct).sum(1)
-        return float(mixed.clamp(min=1e-30).log().mean())
+        parts = contributions(by_model, tokens == targets, mixing.log_odds(distances))
+        return float(parts.logsumexp(1).mean())
 
     # Exact matches, which repetitive text is full of, say nothing about the scale.
     nearest = distances[:, 0][distances[:, 0] > 1e-4 * queries.square().sum(1)]

@@ -1,0 +1,72 @@
+"""The sections of a job that set up the kNN methods."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from adaptmt.decoding.search import DecodeSettings
+from adaptmt.errors import require, require_positive
+from adaptmt.knn.gate_fitting import GateSettings
+from adaptmt.knn.screening import FitSettings
+
+SequentialMethod = Literal["finetune", "l2", "ewc", "tkd", "lfr", "scd", "scd-plus"]
+MAX_ROUNDS = 50
+MAX_K = 256
+
+
+@dataclass(frozen=True)
+class KnnSettings:
+    gate: bool | None = None  # None has a gate unless tau or lambda is set
+    k: int | None = None
+    tau: float | dict[str, float] | None = None  # one for all domains, or for those named
+    lambda_: Annotated[float | None, Field(alias="lambda")] = None
+    candidates: int = FitSettings.candidates
+    dev_limit: int = FitSettings.dev_limit
+    rounds: int = 3
+    patience: int | None = 1  # None runs every round, and keeps the last
+    accumulate: bool = True
+    refine: bool = True
+    beam: int | None = None  # for monolingual text. None follows `decode`
+    data: Literal["half", "all"] = "half"
+    share: float = 1.0
+    after: SequentialMethod | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "k", "candidates", "dev_limit", "patience")
+        taus = self.tau.values() if isinstance(self.tau, dict) else [self.tau]
+        require(all(each is None or each > 0 for each in taus), "tau must be above 0")
+        require((self.k or 0) <= MAX_K, f"k must be at most {MAX_K}, not {self.k}")
+        require(0 <= (self.lambda_ or 0) < 1, "lambda must be from 0 to below 1")
+        require(1 <= self.rounds <= MAX_ROUNDS, f"rounds must be from 1 to {MAX_ROUNDS}")
+        require(0 < self.share <= 1, "share must be above 0 and at most 1")
+        require(self.accumulate or self.refine, "refine and accumulate cannot both be off")
+        require(
+            not (self.gate and self._is_fixed), "gate sets its own weights: unset tau and lambda"
+        )
+        if self.beam is not None:
+            DecodeSettings(self.beam)
+
+    def weighing(self, domain: str) -> GateSettings | FitSettings:
+        """Only what decides a fit, so that asking for more rounds renames no earlier one."""
+        if self.gate is False or self._is_fixed:
+            k = self.k or FitSettings.k
+            tau = self.tau.get(domain) if isinstance(self.tau, dict) else self.tau
+            return FitSettings(k, tau, self.lambda_, self.candidates, self.dev_limit)
+        return GateSettings(self.k or GateSettings.k, self.dev_limit)
+
+    @property
+    def _is_fixed(self) -> bool:
+        return self.tau is not None or self.lambda_ is not None
+
+
+@dataclass(frozen=True)
+class UdaSettings:
+    """For the adapters of `uda-knn`. The rest follows the `train` section."""
+
+    size: int = 256
+    steps: int = 300
+    learning_rate: float = 3e-3
+
+    def __post_init__(self) -> None:
+        require_positive(self, "size", "steps", "learning_rate")

@@ -1,0 +1,93 @@
+"""The gate: how far to trust a store for a sentence, and each neighbour for a token."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from adaptmt.knn.forcing import CONTEXT
+from adaptmt.knn.mixing import by_token
+from adaptmt.knn.retriever import Neighbours, Retriever
+from adaptmt.knn.sources import Sources, similarity
+from adaptmt.knn.space import MAX_DISTANCE
+from adaptmt.knn.tensor_files import read_tensor
+from adaptmt.models.batch import Tokens
+
+FEATURES, HIDDEN = 16, 32
+FIRST_LOG_ODDS = -6.0  # so a gate that learns nothing leaves the model nearly alone
+FUZZY_MATCH = 0.5, 0.8  # a stored source this similar earns trust, typical or not
+
+
+def evidence(
+    retriever: Retriever,
+    found: Neighbours,
+    log_probs: Tensor,
+    confidence: Tensor,
+    prefixes: Tensor,
+    signatures: Tensor,
+) -> Tensor:
+    """[queries, k, FEATURES]: all that the gate is told about each neighbour.
+
+    `log_probs` is the model's for each neighbour's token, and `confidence` its highest one.
+    """
+    eos, distances = int(retriever.values[-1]), found.distances.clamp(max=MAX_DISTANCE)
+    ballots = [torch.full_like(distances, 1 / distances.size(1)), (-10 * distances).softmax(1)]
+    votes = (by_token(torch.stack(ballots, -1), found.tokens) + 1e-3).log()
+    latest = functional.pad(prefixes, (CONTEXT, 0), value=eos)[:, -CONTEXT:].flip(1)
+    agree = retriever.tokens_before(found.ids, CONTEXT) == latest[:, None]
+    shared_context = agree.cumprod(-1).sum(-1).log1p()
+    theirs = retriever.sources.signatures[retriever.pairs_of(found.ids)]
+    alike = similarity(theirs, signatures[:, None]).sqrt()
+    columns = [
+        *(distances, (distances + 0.02).log(), distances[:, :1], distances[:, -1:]),
+        *(log_probs.clamp(min=-15), log_probs.exp(), confidence.exp()[:, None]),
+        *(*votes.unbind(-1), (found.tokens == eos).float()),
+        *(shared_context, shared_context.sign(), shared_context.amax(1, keepdim=True)),
+        *(alike, alike.amax(1, keepdim=True), alike.mean(1, keepdim=True)),
+    ]
+    return torch.stack([each.expand_as(distances) for each in columns], -1)
+
+
+class Gate(nn.Module):
+    def __init__(self, k: int = 0, typical: tuple[float, float] = (0.0, 0.0)) -> None:
+        """Trust rises from none to full between the two typicalities in `typical`."""
+        super().__init__()
+        self.k, self.typical = nn.Buffer(torch.tensor(k)), nn.Buffer(torch.tensor(typical))
+        self.mean, self.spread = nn.Buffer(torch.zeros(FEATURES)), nn.Buffer(torch.ones(FEATURES))
+        self.direct, self.hidden = nn.Linear(FEATURES, 1), nn.Linear(FEATURES, HIDDEN)
+        self.output = nn.Linear(HIDDEN, 1, bias=False)
+        nn.init.zeros_(self.direct.weight)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.direct.bias)
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> "Gate":
+        gate = cls()
+        gate.load_state_dict({name: read_tensor(path, name) for name in gate.state_dict()})
+        return gate.to(device).requires_grad_(False)
+
+    def save(self, path: Path) -> None:
+        save_file(self.state_dict(), path)
+
+    def forward(self, evidence: Tensor, missing: Tensor) -> Tensor:
+        """[queries, k]: each neighbour's log odds against the model."""
+        x = (evidence - self.mean) / self.spread
+        learnt = self.direct(x) + self.output(functional.silu(self.hidden(x)))
+        return (FIRST_LOG_ODDS + learnt[..., 0]).masked_fill(missing, -torch.inf)
+
+    def trust(self, stored: Sources, sentences: Sequence[Tokens], signatures: Tensor) -> Tensor:
+        """[sentences], from 0 to 1. It multiplies the odds, and at 0 nothing is retrieved."""
+        found, typical = [], self.typical.tolist()
+        for sentence, signature in zip(sentences, signatures, strict=True):
+            trust = _ramp(stored.typicality(sentence), *typical)
+            if trust < 1:
+                trust = max(trust, _ramp(stored.closest(signature), *FUZZY_MATCH))
+            found.append(trust)
+        return torch.tensor(found, device=signatures.device)
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return 1.0 if value >= high else 0.0 if value <= low else (value - low) / (high - low)

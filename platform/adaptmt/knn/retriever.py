@@ -1,0 +1,55 @@
+"""A datastore loaded for search."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptmt.knn import shard
+from adaptmt.knn.approximate import ApproximateIndex
+from adaptmt.knn.datastore import Datastore
+from adaptmt.knn.exact import ExactIndex
+from adaptmt.knn.sources import Sources
+from adaptmt.knn.space import transform_of
+
+
+class Neighbours(NamedTuple):
+    """All are [queries, k], nearest first."""
+
+    distances: Tensor
+    ids: Tensor
+    tokens: Tensor
+
+
+class Retriever:
+    def __init__(self, datastore: Datastore, device: torch.device) -> None:
+        def read(name: str) -> Tensor:
+            return torch.cat([shard.read(each, name) for each in datastore.shards]).to(device)
+
+        self.datastore, self.device = datastore, device
+        self.values, self._ends = read("values"), read("lengths").cumsum(0)
+        self._transform = transform_of(datastore.space, device)
+        self._index = (
+            ApproximateIndex.load(datastore.index, device)
+            if datastore.index
+            else ExactIndex(self._transform(read("keys")))
+        )
+
+    @cached_property
+    def sources(self) -> Sources:
+        assert self.datastore.sources, "only a store made for a gate has these"
+        return Sources.load(self.datastore.sources, self.device)
+
+    def search(self, states: Tensor, k: int) -> Neighbours:
+        distances, ids = self._index.search(self._transform(states), k)
+        return Neighbours(distances, ids, self.values[ids].long())
+
+    def pairs_of(self, ids: Tensor) -> Tensor:
+        """The number of the pair that each key came from, counted over all the shards."""
+        return torch.searchsorted(self._ends, ids.contiguous(), right=True)
+
+    def tokens_before(self, ids: Tensor, count: int) -> Tensor:
+        """[..., count], latest first. An end of sentence comes before each pair's first token."""
+        steps = torch.arange(1, count + 1, device=ids.device)
+        return self.values[(ids[..., None] - steps).clamp(min=-1)]

@@ -1,0 +1,41 @@
+"""Building and using datastores in this process."""
+
+from dataclasses import replace
+
+from adaptmt.decoding.search import DecodeSettings
+from adaptmt.knn import indexing, shard
+from adaptmt.knn.adapted import AdaptedTranslator
+from adaptmt.knn.datastore import Datastore, Origin
+from adaptmt.knn.gate_fitting import GateSettings, fit_gate
+from adaptmt.knn.mixing import Mixing
+from adaptmt.knn.retriever import Retriever
+
+TRUSTING = Mixing(k=1, tau=1.0, lambda_=0.99)
+
+
+def build(translator, pairs, folder, mixing=None, dev=()):
+    """In two shards, with a gate unless `mixing` is given. Returns the gate's report."""
+    shards, middle = [folder / "shards" / name for name in "ab"], len(pairs) // 2
+    for each, some in zip(shards, (pairs[:middle], pairs[middle:]), strict=True):
+        shard.write(each, translator, some)
+    store, report = indexing.gather(shards, translator.model, folder, gated=not mixing), None
+    if not mixing:
+        gate, report = fit_gate(
+            translator, Retriever(store, translator.device), dev, GateSettings()
+        )
+        gate.save(folder / "gate.safetensors")
+        store = replace(store, gate=folder / "gate.safetensors")
+    replace(store, mixing=mixing, origins=(Origin("/data/train"),) * 2).save(folder)
+    return report
+
+
+def adapted(translator, *folders):
+    return AdaptedTranslator(translator, {each: Datastore.open(each) for each in folders})
+
+
+def translate(translator, lines, *folders):
+    return adapted(translator, *folders).translate(lines, DecodeSettings())
+
+
+def pairs_in(folder):
+    return [pair for each in Datastore.open(folder).shards for pair in shard.read_pairs(each)]

@@ -1,0 +1,136 @@
+"""The gate, on stores that the tiny model has no other way to know."""
+
+import math
+import random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stores
+from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.translator import Translator
+from adaptmt.knn.datastore import Datastore
+from adaptmt.knn.explaining import shares_of
+from adaptmt.knn.forcing import forced
+from adaptmt.knn.retriever import Retriever
+from adaptmt.knn.scorer import RetrievalScorer, weigher_of
+from adaptmt.knn.sources import Sources, signatures, similarity
+from stores import translate
+from tiny_models import PAIRS, SOURCES
+
+
+def domain(number):
+    """Sources shuffle one sentence's words, and all have nearly the same translation."""
+    dice, (source, target) = random.Random(number), PAIRS[number]
+    words = source.split()
+    return [(" ".join(dice.sample(words, len(words))), f"{target} {n}") for n in range(60)]
+
+
+FIRST, SECOND = domain(40), domain(45)
+
+
+@pytest.fixture(scope="module")
+def folders(t5, tmp_path_factory):
+    made = [tmp_path_factory.mktemp("store") for _ in range(2)]
+    stores.build(t5, FIRST[:50], made[0])
+    stores.build(t5, SECOND[:50], made[1])
+    return made
+
+
+def sources_of(pairs):
+    return [source for source, _ in pairs]
+
+
+def test_it_helps_its_domain_and_leaves_other_text_as_it_was(t5, folders):
+    new = sources_of(FIRST[50:])
+    plain = t5.translate([*new, *SOURCES[:20]], DecodeSettings())
+    outputs = translate(t5, [*new, *SOURCES[:20]], folders[0])
+    assert not any(each.startswith(PAIRS[40][1]) for each in plain[:10])
+    assert sum(each.startswith(PAIRS[40][1]) for each in outputs[:10]) >= 8
+    assert outputs[10:] == plain[10:]
+
+
+def test_several_stores_need_no_label(t5, folders):
+    lines = sources_of(FIRST[50:]), sources_of(SECOND[50:])
+    alone = [x for some, own in zip(lines, folders, strict=True) for x in translate(t5, some, own)]
+    assert (
+        translate(t5, [*lines[0], *lines[1]], *folders, folders[0] / ".." / folders[0].name)
+        == alone
+    )
+
+
+def test_a_dev_set_that_a_store_does_not_help_shuts_it(t5, tmp_path):
+    sources = sources_of(FIRST)
+    dev = [
+        (f"{a} {b}", PAIRS[n % 30][1])
+        for n, (a, b) in enumerate(zip(sources * 2, "a" * 60 + "b" * 60, strict=True))
+    ]
+    report = stores.build(t5, [(source, "x x x") for source in sources], tmp_path, dev=dev)
+    assert (report["dev_pairs"], report["held_out_pairs"]) == (120, 0)
+    assert report["lambda"] < 0.15
+
+
+def test_held_out_entries_see_neither_themselves_nor_their_twins(t5, tmp_path):
+    """Each target is stored three times, as by three rounds, and has nothing like it elsewhere."""
+    pairs = [(source + end, target) for source, target in PAIRS[40:42] for end in ("", "!", "?")]
+    report = stores.build(t5, pairs, tmp_path)
+    assert report["perplexity"] > 0.5 * report["unaided_perplexity"] > 2
+
+
+def test_a_single_pair_makes_a_store_with_every_family(family, load_model, tmp_path):
+    translator = Translator(load_model(family), "fp32")
+    stores.build(translator, PAIRS[40:41], tmp_path)
+    assert translate(translator, SOURCES[40:41], tmp_path) == [PAIRS[40][1]]
+
+
+def scorer_of(translator, folder):
+    store = Datastore.open(folder)
+    loaded = Retriever(store, translator.device), weigher_of(store, translator.device)
+    return RetrievalScorer(translator, [loaded])
+
+
+@torch.inference_mode()
+def test_search_scores_equal_forced_ones_and_shares_follow_from_them(t5, folders):
+    scorer, lines = scorer_of(t5, folders[0]), [FIRST[55][0], SOURCES[3], FIRST[56][0]]
+    decoded = t5.examples(lines, DecodeSettings(), scorer)
+    found = t5.search([each.source for (each,) in decoded], DecodeSettings(), scorer)
+    for (example,), hypothesis, shares in zip(
+        decoded, found, shares_of(scorer, decoded), strict=True
+    ):
+        (chunk,) = forced(t5, [example])
+        mixed = scorer([example.source])(chunk.queries)
+        torch.testing.assert_close(mixed.exp().sum(1), torch.ones(len(mixed)))
+        chosen = mixed.gather(1, chunk.targets)[:, 0]
+        assert hypothesis.score == pytest.approx(float(chosen.mean()), abs=1e-3)
+        # A token that no neighbour has keeps just the model's share, and none can keep less.
+        model = ((mixed - chunk.log_probs).amin(1) + chunk.by_model - chosen).exp()
+        assert sum(shares.values()) == pytest.approx(1 - float(model.mean()), abs=1e-3)
+
+
+def test_explain_names_the_pair_that_was_copied(t5, tmp_path):
+    stores.build(t5, PAIRS[40:44], tmp_path, stores.TRUSTING)
+    row, blank = stores.adapted(t5, tmp_path).explain([SOURCES[43], ""], DecodeSettings())
+    assert (row["src"], row["tgt"]) == PAIRS[43] and row["retrieved"] > 0.99
+    assert [(x["src"], x["tgt"], x["origin"]) for x in row["pairs"]] == [
+        (*PAIRS[43], "/data/train")
+    ]
+    assert blank == {"src": "", "tgt": "", "retrieved": 0.0, "pairs": []}
+
+
+@given(st.integers(0, 1000), st.integers(0, 40))
+def test_signatures_estimate_the_overlap_of_tokens_and_pairs(seed, shared):
+    tokens = random.Random(seed).sample(range(1, 300), 80)
+    first, second = tokens[:40], tokens[:shared] + tokens[40 + shared :]
+    a, b = ({*x, *zip([0, *x], x, strict=False)} for x in (first, second))
+    estimate = similarity(*signatures([first] * 300 + [second])[-2:])
+    assert float(estimate) == pytest.approx(len(a & b) / len(a | b), abs=0.2)
+
+
+def test_typicality_by_hand():
+    stored = Sources.of([[5, 5, 7], [7, 9]])
+    assert stored.typicality([5, 8]) == pytest.approx(
+        (math.log(0.9 * 2 / 5 * 15 * 8 + 0.1) + math.log(0.1)) / 2
+    )
+    assert stored.typicality([7], left_out=[0]) == pytest.approx(math.log(0.9 / 2 * 17 * 8 + 0.1))
