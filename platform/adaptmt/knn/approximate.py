@@ -101,7 +101,7 @@ class ApproximateIndex:
         codes = self._faiss.rev_swig_ptr(lists.get_codes(number), blocks * packer.block_size)
         blank = torch.zeros(packer.code_size, dtype=torch.uint8).numpy()
         for slot in range(size % packer.nvec or packer.nvec, packer.nvec):
-            packer.pack_1(blank, slot, codes[-packer.block_size :])
+            packer.pack_1(blank, slot, codes[None, -packer.block_size :])
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As the exact search, but a neighbour that was not found is infinitely far."""
