@@ -4,6 +4,7 @@ An edit writes new files and then the manifest, so an interrupted one changes no
 manifest no longer names is deleted afterwards.
 """
 
+import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -121,7 +122,7 @@ def _opened(folder: Path) -> Iterator[Datastore]:
     require(
         all(x.is_relative_to(folder.resolve()) for x in (*store.shards, *store.files.values())),
         f"{folder} belongs to a run, whose steps never change. Edit a copy: adaptmt datastore "
-        f"copy {folder} --out NEW_DIR",
+        f"copy {shlex.quote(str(folder))} --out NEW_DIR",
     )
     with exclusively(folder / ".lock", f"another command is editing {folder}. Wait for it."):
         try:
