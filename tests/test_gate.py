@@ -17,6 +17,7 @@ from adaptmt.knn.forcing import forced
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import RetrievalScorer, weigher_of
 from adaptmt.knn.sources import Sources, signatures, similarity
+from adaptmt.knn.trust import trust
 from stores import translate
 from tiny_models import PAIRS, SOURCES
 
@@ -134,3 +135,16 @@ def test_typicality_by_hand():
         (math.log(0.9 * 2 / 5 * 15 * 8 + 0.1) + math.log(0.1)) / 2
     )
     assert stored.typicality([7], left_out=[0]) == pytest.approx(math.log(0.9 / 2 * 17 * 8 + 0.1))
+
+
+def test_a_store_yields_to_a_likelier_one_unless_it_has_a_close_match():
+    def trusted(*stores):
+        return trust(stores, sentence, signatures([sentence])[0])
+
+    sentence, willing, unwilling = [5, 6, 7, 8], (-9, -8), (8, 9)
+    likely, less = Sources.of([[8, 7], [6, 5]]), Sources.of([[8, 7], [6, 5], [9] * 40])
+    matching = Sources.of([sentence, [9] * 40])
+    assert trusted((less, willing)) == [1] and trusted((less, unwilling)) == [0]
+    assert trusted((less, willing), (likely, willing), (likely, willing)) == [0, 1, 1]
+    assert trusted((less, willing), (likely, unwilling)) == [1, 0]
+    assert trusted((matching, unwilling), (likely, willing)) == [1, 1]

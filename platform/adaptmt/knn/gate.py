@@ -1,6 +1,5 @@
-"""The gate: how far to trust a store for a sentence, and each neighbour for a token."""
+"""The gate: what each neighbour is worth against the model."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -11,14 +10,12 @@ from torch.nn import functional
 from adaptmt.knn.forcing import CONTEXT
 from adaptmt.knn.mixing import by_token
 from adaptmt.knn.retriever import Neighbours, Retriever
-from adaptmt.knn.sources import Sources, similarity
+from adaptmt.knn.sources import similarity
 from adaptmt.knn.space import MAX_DISTANCE
 from adaptmt.knn.tensor_files import read_tensor
-from adaptmt.models.batch import Tokens
 
 FEATURES, HIDDEN = 16, 32
 FIRST_LOG_ODDS = -6.0  # so a gate that learns nothing leaves the model nearly alone
-FUZZY_MATCH = 0.5, 0.8  # a stored source this similar earns trust, typical or not
 
 
 def evidence(
@@ -77,17 +74,3 @@ class Gate(nn.Module):
         x = (evidence - self.mean) / self.spread
         learnt = self.direct(x) + self.output(functional.silu(self.hidden(x)))
         return (FIRST_LOG_ODDS + learnt[..., 0]).masked_fill(missing, -torch.inf)
-
-    def trust(self, stored: Sources, sentences: Sequence[Tokens], signatures: Tensor) -> Tensor:
-        """[sentences], from 0 to 1. It multiplies the odds, and at 0 nothing is retrieved."""
-        found, typical = [], self.typical.tolist()
-        for sentence, signature in zip(sentences, signatures, strict=True):
-            trust = _ramp(stored.typicality(sentence), *typical)
-            if trust < 1:
-                trust = max(trust, _ramp(stored.closest(signature), *FUZZY_MATCH))
-            found.append(trust)
-        return torch.tensor(found, device=signatures.device)
-
-
-def _ramp(value: float, low: float, high: float) -> float:
-    return 1.0 if value >= high else 0.0 if value <= low else (value - low) / (high - low)

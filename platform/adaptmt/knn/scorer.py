@@ -15,6 +15,7 @@ from adaptmt.knn.gate import Gate, evidence
 from adaptmt.knn.mixing import Mixing, mix
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.sources import signatures
+from adaptmt.knn.trust import trust
 from adaptmt.models.batch import Tokens
 
 
@@ -64,11 +65,10 @@ class Poll:
         sentences = [translator.vocabulary.without_signals(each) for each in sources]
         self._signatures = signatures(sentences).to(translator.device)
         self._fixed = [(store, each) for store, each in stores if isinstance(each, Mixing)]
-        self._gated = [
-            (store, gate, gate.trust(store.sources, sentences, self._signatures))
-            for store, gate in stores
-            if isinstance(gate, Gate)
-        ]
+        self._gated = [(store, each) for store, each in stores if isinstance(each, Gate)]
+        known = [(store.sources, gate.typical.tolist()) for store, gate in self._gated]
+        trusted = [trust(known, *each) for each in zip(sentences, self._signatures, strict=True)]
+        self._trust = torch.tensor(trusted, device=translator.device)  # [sentences, stores]
 
     def __call__(self, queries: Queries, log_probs: Tensor) -> list[Votes]:
         return self._fixed_votes(queries.states) + self._gated_votes(queries, log_probs)
@@ -86,8 +86,9 @@ class Poll:
 
     def _gated_votes(self, queries: Queries, log_probs: Tensor) -> list[Votes]:
         votes, confidence = [], None
-        for store, gate, trust in self._gated:
-            rows = trust[queries.sentences].nonzero()[:, 0]
+        for number, (store, gate) in enumerate(self._gated):
+            trusted = self._trust[queries.sentences, number]
+            rows = trusted.nonzero()[:, 0]
             if not len(rows):
                 continue
             confidence = log_probs.amax(1) if confidence is None else confidence
@@ -95,7 +96,7 @@ class Poll:
             found = store.search(states, int(gate.k))
             by_model, signed = log_probs[rows[:, None], found.tokens], self._signatures[sentences]
             told = evidence(store, found, by_model, confidence[rows], prefixes, signed)
-            log_odds = gate(told, found.distances.isinf()) + trust[sentences, None].log()
+            log_odds = gate(told, found.distances.isinf()) + trusted[rows, None].log()
             columns = (found.ids, 0), (found.tokens, 0), (log_odds, -torch.inf)
             shape = len(log_probs), log_odds.size(1)
             votes.append(
