@@ -80,10 +80,12 @@ def test_held_out_entries_see_neither_themselves_nor_their_twins(t5, tmp_path):
     assert report["perplexity"] > 0.5 * report["unaided_perplexity"] > 2
 
 
-def test_a_single_pair_makes_a_store_with_every_family(family, load_model, tmp_path):
+def test_a_store_of_one_pair_serves_that_sentence_alone(family, load_model, tmp_path):
     translator = Translator(load_model(family), "fp32")
     stores.build(translator, PAIRS[40:41], tmp_path)
-    assert translate(translator, SOURCES[40:41], tmp_path) == [PAIRS[40][1]]
+    lines = [SOURCES[40], *SOURCES[:3]]
+    expected = [PAIRS[40][1], *translate(translator, lines)[1:]]
+    assert translate(translator, lines, tmp_path) == expected
 
 
 def scorer_of(translator, folder):

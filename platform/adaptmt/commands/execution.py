@@ -28,7 +28,7 @@ def finish(
 
     Ray starts only if something is left to do.
     """
-    steps = next(agenda)
+    steps = first = next(agenda)
     done = sum(map(store.is_done, steps))
     console().print(f"{len(steps)} steps, {done} already done")
     if done == len(steps):
@@ -46,7 +46,7 @@ def finish(
                 runner(lane, wave)
 
         try:
-            for steps in chain([steps], agenda):  # noqa: B020
+            for steps in chain([first], agenda):
                 done = sum(map(store.is_done, steps))
                 for committed in execute(steps, store, run, runner.workers):
                     done += len(committed)

@@ -1,6 +1,7 @@
 """Fitting a gate by the likelihood of real translations, with one retrieval and no decoding."""
 
 import copy
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from adaptmt.knn.sources import signatures
 from adaptmt.models.batch import Example
 
 ENOUGH_DEV_PAIRS = 100  # with fewer, held-out entries join them
+ENOUGH_FOR_A_DOMAIN = 20  # with fewer sentences nothing is typical, and only close matches count
 REPEATS = 24  # stored pairs that are not held out, to show what an exact match is worth
 DOUBTED = 0.05, 0.15  # the domain's least typical sentences: not trusted, and trusted in part
 HELD_BACK_EVERY = 5
@@ -73,6 +75,8 @@ def fit_gate(
         for each in cases
     ]
     low, high = torch.tensor(typicality).quantile(torch.tensor(DOUBTED)).tolist()
+    if len(cases) < ENOUGH_FOR_A_DOMAIN:
+        low = high = math.inf
     repeats = vocabulary.encode_pairs(_sample(retriever, REPEATS, "repeats")).values()
     new = len(cases)
     # However small the store, some must be trained on and some held back.
