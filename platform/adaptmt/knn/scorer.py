@@ -34,6 +34,8 @@ class RetrievalScorer:
     stores: Sequence[tuple[Retriever, Mixing | Gate]]
 
     def __call__(self, sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
+        if not self.stores:
+            return self.translator.scorer(sources)
         poll = Poll(self, sources)
 
         def score(queries: Queries) -> Tensor:

@@ -85,7 +85,8 @@ def copied(system: System, encoder: Weights, material: Material, label: str) -> 
         material.dev is not None,
         f"{material.domain.folder} needs dev files: copies cannot show how far to trust a store.",
     )
-    keys = Keys(replace(system, weights=encoder), material.targets, material.targets, label=label)
+    targets = material.targets
+    keys = Keys(replace(system, weights=encoder), targets, targets, label=label)
     return with_store(system, (keys,), material.dev, material.weighing, label)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from adaptmt.corpus.text import Bitext
-from adaptmt.errors import require
+from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.steps.fitting import Fit, GateFit, Screening
 from adaptmt.experiments.steps.retrieval import Index, Keys
 from adaptmt.experiments.steps.translation import Score, Translation
@@ -33,8 +33,8 @@ def with_store(
     dev = None if dev is None else usable(dev, weighing)
     if isinstance(weighing, GateSettings):
         return replace(system, datastore=GateFit(system, index, dev, weighing, label=label))
-    require(dev is not None, f"{label}: without the gate, tau and lambda need dev files.")
-    assert dev is not None
+    if dev is None:
+        raise AdaptmtError(f"{label}: without the gate, tau and lambda need dev files.")
     return replace(system, datastore=_fixed(system, index, index, dev, weighing, label))
 
 
