@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from adaptmt.corpus.text import Text
-from adaptmt.files import atomic
+from adaptmt.files import atomic, write_json
 
 SCRATCH = "scratch"  # a step's working folder, deleted when the step commits
 
@@ -34,10 +35,17 @@ class Part:
     workers: int = 1  # the most that can share the work
     progress: Path | None = None  # where the work may write how much of `size` is done
 
+    @property
+    def timing(self) -> Path:
+        """Holds how long the work took, until the step commits."""
+        return self.target.with_name(f".{self.target.name}.seconds")
+
     def run(self) -> None:
         if not self.target.exists():
             with atomic(self.target) as draft:
+                started = time.monotonic()
                 self.work(draft)
+                write_json(self.timing, time.monotonic() - started)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adaptmt.experiments.step import SCRATCH, Part, Step
-from adaptmt.files import DRAFT_SUFFIX, exclusively, read_manifest, remove, write_json
+from adaptmt.files import DRAFT_SUFFIX, exclusively, read_json, read_manifest, remove, write_json
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -48,9 +48,13 @@ class Store:
     def commit(self, step: Step, parts: list[Part]) -> dict[str, Any]:
         folder = step.folder(self.root)
         summary = step.finish(self.root, parts)
+        timings = [part.timing for part in parts if part.timing.exists()]
+        seconds = sum(map(read_json, timings)) if len(timings) == len(parts) else None
+        for timing in timings:
+            remove(timing)
         files = {k: v for k, v in _sizes(folder).items() if not k.startswith(f"{SCRATCH}/")}
         manifest = {"label": step.label, "recipe": step.recipe, "summary": summary, "files": files}
-        write_json(folder / MANIFEST, {"format": FORMAT} | manifest)
+        write_json(folder / MANIFEST, {"format": FORMAT, "seconds": seconds} | manifest)
         remove(folder / SCRATCH)
         return summary
 
