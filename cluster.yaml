@@ -42,8 +42,8 @@ setup_commands:
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - >-
     ~/venv/bin/pip install --constraint ~/constraints.txt boto3 faiss-gpu filelock huggingface-hub
-    langcodes mlflow numpy pydantic 'ray[data,default,train,tune]' rich ruamel.yaml sacrebleu
-    sacremoses safetensors sentencepiece torch transformers typer
+    jinja2 langcodes mlflow numpy optuna plotly pydantic 'ray[data,default,train,tune]' rich
+    ruamel.yaml sacrebleu sacremoses safetensors sentencepiece torch transformers typer
 
 head_setup_commands: []
 worker_setup_commands: []

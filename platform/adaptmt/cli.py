@@ -19,6 +19,11 @@ app = typer.Typer(
 datastore_app = typer.Typer(help="Datastores for nearest-neighbour translation.")
 app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
 
+JobArgument = Annotated[Path, Argument(metavar="JOB.yaml")]
+OverridesArgument = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")
+]
+OutputArgument = Annotated[Path, Argument(help="The output folder of a job or a sweep.")]
 ModelOption = Annotated[str, Option(help="A Hugging Face hub name, or a folder.")]
 SrcOption = Annotated[str, Option(help="The source language, such as en.")]
 TgtOption = Annotated[str, Option(help="The target language, such as de.")]
@@ -31,16 +36,27 @@ PairsOption = Annotated[
 
 @app.command()
 def run(
-    job: Annotated[Path, Argument(metavar="JOB.yaml")],
-    overrides: Annotated[
-        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")
-    ] = None,
+    job: JobArgument,
+    overrides: OverridesArgument = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count the steps, and run none.")] = False,
 ) -> None:
     """Run a job, or continue it."""
     from adaptmt.commands.run import run
 
     run(job, overrides or [], dry_run)
+
+
+@app.command()
+def sweep(
+    job: JobArgument,
+    space: Annotated[Path, Option(metavar="SPACE.yaml", help="Such as those in tune_spaces/.")],
+    overrides: OverridesArgument = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count the trials, and run none.")] = False,
+) -> None:
+    """Search for a job's best settings on dev, and write them to best.yaml."""
+    from adaptmt.commands.sweep import sweep
+
+    sweep(job, space, overrides or [], dry_run)
 
 
 @app.command()
@@ -159,14 +175,19 @@ def copy(store: StoreArgument, out: OutOption) -> None:
 
 
 @app.command()
-def ui(
-    output: Annotated[Path, Argument(help="A job's output folder.")],
-    port: Annotated[int, Option(min=1, max=65535)] = 5000,
-) -> None:
-    """Serve the MLflow dashboard of a job's output, on loopback."""
-    from adaptmt.tracking.server import serve
+def report(output: OutputArgument) -> None:
+    """Write OUTPUT/report.html, and its tables as CSV, Markdown and LaTeX."""
+    from adaptmt.commands.report import report
 
-    serve(output, port)
+    report(output)
+
+
+@app.command()
+def ui(output: OutputArgument, port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
+    """Serve MLflow on loopback, and print a link to a ready-made view."""
+    from adaptmt.tracking.dashboard import show
+
+    show(output, port)
 
 
 def main() -> None:

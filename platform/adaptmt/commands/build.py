@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from adaptmt.commands.datastore import info
-from adaptmt.commands.execution import finish
+from adaptmt.commands.execution import Workers
 from adaptmt.corpus.domain import UNLABELLED, Domain
 from adaptmt.corpus.text import Bitext
 from adaptmt.decoding.search import DecodeSettings
@@ -22,11 +22,11 @@ from adaptmt.experiments.plans.rounds import Rounds
 from adaptmt.experiments.step import Step, in_order
 from adaptmt.experiments.steps.retrieval import Keys
 from adaptmt.experiments.store import Store, summary_of
+from adaptmt.experiments.submitted import lasting_output
 from adaptmt.experiments.system import Pretrained, System
 from adaptmt.files import read_json, remove, write_json
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import MANIFEST, WORK, Datastore, Origin
-from adaptmt.runtime.environment import lasting_output
 
 REPORT = "build.json"
 
@@ -83,9 +83,9 @@ def build(
             f"{out} is not empty. Choose a new folder for --out.",
         )
         store = Store(out / WORK)
-        with store.lock():
-            models = [each.found for each in (weights, recipe.reverse) if each]
-            finish(recipe.agenda(store), models, store, resources)
+        models = [each.found for each in (weights, recipe.reverse) if each]
+        with Workers(store, resources, models) as workers:
+            workers.follow(recipe.agenda(store))
             _export(recipe, store, out)
     remove(out / WORK)
     info(out)

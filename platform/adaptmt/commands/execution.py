@@ -1,7 +1,8 @@
 """Finishing steps on Ray, with progress on the terminal."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
 
 from adaptmt.commands.console import console, noise_to
 from adaptmt.commands.progress import progress_of
@@ -17,41 +18,53 @@ from adaptmt.runtime import cluster
 from adaptmt.runtime.runner import RayRunner, WorkerError
 
 
-def finish(
-    agenda: Iterator[Sequence[Step]],
-    models: Sequence[ModelSource],
-    store: Store,
-    resources: Resources,
-    after_wave: Callable[[], None] = lambda: None,
-) -> None:
-    """Each list of steps is asked for once the one before is done.
+class Workers(ExitStack):
+    """Holds a store's lock, and from the first step that is left to do, a Ray cluster."""
 
-    Ray starts only if something is left to do.
-    """
-    steps = first = next(agenda)
-    done = sum(map(store.is_done, steps))
-    console().print(f"{len(steps)} steps, {done} already done")
-    if done == len(steps):
-        return
-    if any(isinstance(step, Index) for step in steps):
-        load_faiss()  # better missed now than after hours of back-translation
-    for model in models:
-        model.all_files()  # downloads here, where the user sees the progress
-    log = store.output / "logs" / "ray.log"
-    with noise_to(log), cluster.connect() as nodes:
-        runner = RayRunner(resources, nodes)
+    def __init__(self, store: Store, resources: Resources, models: Sequence[ModelSource]) -> None:
+        super().__init__()
+        self.store, self.resources, self.models = store, resources, models
+        self.log = store.output / "logs" / "ray.log"
+        self.enter_context(store.lock())
+
+    @cached_property
+    def runner(self) -> RayRunner:
+        for model in self.models:
+            model.all_files()  # downloads here, where the user sees the progress
+        self.enter_context(noise_to(self.log))
+        return RayRunner(self.resources, self.enter_context(cluster.connect()))
+
+    def follow(
+        self, agenda: Iterable[Sequence[Step]], after_wave: Callable[[], None] = lambda: None
+    ) -> None:
+        """Each list of steps is asked for once the one before is done."""
+        try:
+            for number, steps in enumerate(agenda):
+                if not number:
+                    done = sum(map(self.store.is_done, steps))
+                    console().print(f"{len(steps)} steps, {done} already done")
+                self.finish(steps, after_wave=after_wave)
+        except WorkerError as error:
+            raise AdaptmtError(
+                f"{error}\nThe details are in {self.log}. Running the command again continues it."
+            ) from None
+
+    def finish(
+        self,
+        steps: Sequence[Step],
+        failures: dict[str, AdaptmtError] | None = None,
+        after_wave: Callable[[], None] = lambda: None,
+    ) -> None:
+        done = sum(map(self.store.is_done, steps))
+        if done == len(steps):
+            return
+        if any(isinstance(step, Index) for step in steps):
+            load_faiss()  # better missed now than after hours of back-translation
 
         def run(lane: Lane, wave: Wave) -> None:
             with progress_of(wave, f"[{done + len(wave)}/{len(steps)}]"):
-                runner(lane, wave)
+                self.runner(lane, wave)
 
-        try:
-            for steps in chain([first], agenda):
-                done = sum(map(store.is_done, steps))
-                for committed in execute(steps, store, run, runner.workers):
-                    done += len(committed)
-                    after_wave()
-        except WorkerError as error:
-            raise AdaptmtError(
-                f"{error}\nThe details are in {log}. Running the command again continues it."
-            ) from None
+        for committed in execute(steps, self.store, run, self.runner.workers, failures):
+            done += len(committed)
+            after_wave()

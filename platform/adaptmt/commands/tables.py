@@ -13,7 +13,9 @@ from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store
+from adaptmt.experiments.sweeps.trials import METRICS, Record, text_of
 
+MOST_TRIALS = 10
 HEADINGS = {
     "bleu": "mean BLEU",
     "retention": "retention",
@@ -72,6 +74,24 @@ def print_summary(summary: Sequence[Row]) -> None:
         columns = list(dict.fromkeys([*(x for x in HEADINGS.values() if x in present), *present]))
         cells = ([*key, *(line.get(each, "") for each in columns)] for key, line in lines.items())
         _print(f"At the end, on {split}", ["method", "order"], columns, cells)
+
+
+def print_trials(record: Record) -> None:
+    best = record.ranked[:MOST_TRIALS]
+    domains = list(dict.fromkeys(name for trial in best for name in trial.scores))
+    rows = (
+        [
+            str(trial.number),
+            *(text_of(key, trial.settings[key]) for key in record.keys),
+            *(f"{trial.scores[name]:.2f}" if name in trial.scores else "" for name in domains),
+            f"{trial.objective:.2f}",
+        ]
+        for trial in best
+    )
+    title = f"The best trials, by dev {METRICS[record.metric]}"
+    _print(title, ["trial", *record.keys], [*domains, "objective"], rows)
+    statuses = Counter(trial.status for trial in record.trials)
+    print(f"Trials: {', '.join(f'{count} {status}' for status, count in statuses.items())}")
 
 
 def _stage_of(row: Row, method: str) -> str:

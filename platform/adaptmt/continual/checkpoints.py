@@ -21,14 +21,16 @@ def save(
         torch.save([network.state_dict(), optimizer.state_dict(), history], draft)
 
 
-def restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> History:
-    """Load the checkpoint, if there is a sound one, and return the steps that it holds."""
+def restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, most: int) -> History:
+    """Load the checkpoint, if there is a sound one of at most `most` steps, and return those."""
     if not path.exists():
         return []
     try:
         weights, moments, history = torch.load(path, map_location="cpu", weights_only=True)
     except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         log.warning("%s is damaged, so its stage starts again: %s", path, error)
+        return []
+    if len(history) > most:
         return []
     network.load_state_dict(weights)
     optimizer.load_state_dict(moments)

@@ -45,20 +45,25 @@ def train(
     seed: int,
     checkpoint: Path,
     on_step: Callable[[int], None] = lambda finished: None,
+    pause_at: int | None = None,
 ) -> checkpoints.History:
-    """Train in place, from the checkpoint if there is one, and return each step's losses."""
+    """Train in place, from the checkpoint if there is one, and return each step's losses.
+
+    A pause leaves a checkpoint, from which a later call goes on as if there had been none.
+    """
+    last = pause_at or settings.steps
     rank, workers = rank_and_workers()
     require(workers <= settings.batches_per_step, "there are more workers than batches in a step.")
     if settings.dropout is not None:
         network.set_dropout(settings.dropout)
     optimizer = torch.optim.Adam(network.parameters(), betas=settings.adam_betas, fused=True)
-    history = checkpoints.restore(checkpoint, network, optimizer)
+    history = checkpoints.restore(checkpoint, network, optimizer, last)
     objective: nn.Module = Objective(network, method.terms).train()
     if workers > 1:
         objective = DistributedDataParallel(objective, gradient_as_bucket_view=True)
 
     saved_at = time.monotonic()
-    for step in range(len(history), settings.steps):
+    for step in range(len(history), last):
         row = _backpropagate(objective, network.device, settings, seed, step)
         gradients = [p.grad for p in network.parameters() if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
@@ -75,11 +80,12 @@ def train(
             _add_to_mean(optimizer, count)
         history.append(row)
         if rank == 0:
-            if time.monotonic() - saved_at > 60 * settings.checkpoint_minutes:
+            is_due = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes
+            if is_due or len(history) == pause_at:
                 checkpoints.save(checkpoint, network, optimizer, history)
                 saved_at = time.monotonic()
             on_step(len(history))
-    if method.averaged_steps:
+    if method.averaged_steps and not pause_at:
         for weight, state in optimizer.state.items():
             weight.detach().copy_(state["mean"])
     network.eval()

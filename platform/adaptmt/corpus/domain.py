@@ -27,6 +27,7 @@ class Domain:
     src: str
     tgt: str
     one_of_several: bool = False  # directions, over the same folder
+    halved_dev: bool = False  # so that nothing is scored on what it has learnt from
 
     @property
     def name(self) -> str:
@@ -53,11 +54,17 @@ class Domain:
 
     @cached_property
     def dev(self) -> Bitext:
-        return self.read("dev")
+        """The dev pairs that methods may learn from."""
+        return Bitext.of(pair for pair in self.read("dev") if pair[0] not in self._scored_only)
 
     @cached_property
     def test(self) -> Bitext:
         return self.read("test")
+
+    def scored(self, split: str) -> Bitext:
+        if split == "dev" and self.halved_dev:
+            return Bitext.of(pair for pair in self.read("dev") if pair[0] in self._scored_only)
+        return self.test if split == "test" else self.dev
 
     @cached_property
     def unlabelled(self) -> Text:
@@ -67,7 +74,9 @@ class Domain:
             f"{self.folder} has no source text to distil on: no dev.{self.src} and no "
             f"{UNLABELLED}.{self.src}.",
         )
-        return self._sources("dev" if self.has("dev") else UNLABELLED, set())
+        if self.has("dev"):
+            return self._sources("dev", self._scored_only)
+        return self._sources(UNLABELLED, set())
 
     @cached_property
     def pool(self) -> Text:
@@ -98,6 +107,16 @@ class Domain:
     def _held_out(self) -> set[str]:
         paths = [self.path(split, self.src) for split in ("dev", "test") if self.has(split)]
         return {source for path in paths for source in read_lines(path)}
+
+    @cached_property
+    def _scored_only(self) -> set[str]:
+        """Every other dev source. All copies of a sentence fall in the same half."""
+        if not self.halved_dev:
+            return set()
+        path = self.path("dev", self.src)
+        sources = list(dict.fromkeys(filter(None, read_lines(path))))
+        require(len(sources) > 1, f"{path} has too few sentences to be halved.")
+        return set(sources[1::2])
 
     def _sources(self, split: str, unwanted: set[str]) -> Text:
         path = self.path(split, self.src)
@@ -132,7 +151,9 @@ def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
     return present
 
 
-def in_directions(folder: Path, directions: Sequence[str]) -> list[Domain]:
+def in_directions(
+    folder: Path, directions: Sequence[str], halved_dev: bool = False
+) -> list[Domain]:
     """Directions are written `el>en`. A side of `*` is every other language in the folder."""
     pairs: list[tuple[str, str]] = []
     for src, tgt in (direction.split(">") for direction in directions):
@@ -145,4 +166,4 @@ def in_directions(folder: Path, directions: Sequence[str]) -> list[Domain]:
         else:
             pairs.append((src, tgt))
     pairs = list(dict.fromkeys(pairs))
-    return [Domain(folder, src, tgt, len(pairs) > 1) for src, tgt in pairs]
+    return [Domain(folder, src, tgt, len(pairs) > 1, halved_dev) for src, tgt in pairs]

@@ -44,6 +44,7 @@ class EvalSettings:
     splits: tuple[Split, ...] = ("test",)
     stages: Literal["all", "last"] = "all"
     baseline: str | None = None  # None is finetune or base, if the job has either
+    halve_dev: bool = False  # one half for methods to learn from, and the other to be scored on
 
     def __post_init__(self) -> None:
         require_positive(self, "limit")

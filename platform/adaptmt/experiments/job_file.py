@@ -2,16 +2,18 @@
 
 import dataclasses
 import difflib
+import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from adaptmt.corpus.lines import open_input
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import Job, Method
+from adaptmt.files import atomic
 
 # A path or a name is taken as typed: as YAML, `007` would become 7 and `a #b` would become `a`.
 TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
@@ -19,6 +21,9 @@ TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
 MAPPING_KEYS = ("languages", "variants")
 BY_DOMAIN_KEYS = ("knn.tau",)  # these take one value, or a mapping
 WHOLE_JOB_SECTIONS = ("eval", "resources")
+RANGE_ENDS = {"min", "max"}  # a mapping with these is one value, in a search space
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Entry(NamedTuple):
@@ -26,19 +31,57 @@ class Entry(NamedTuple):
     place: str  # the file and line, or the override
 
 
+Entries = dict[str, Entry]  # by dotted key
+
+
 def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
+    return job_from(overridden(read_entries(path), overrides), path)
+
+
+def read_entries(path: Path) -> Entries:
     with open_input(path) as file:
         written = _parse(file.read(), str(path))
-    require(isinstance(written, dict), f"{path}: a job file holds `key: value` lines.")
-    entries = {key: Entry(value, f"{path}, line {line}") for key, value, line in _leaves(written)}
+    require(isinstance(written, dict), f"{path}: such a file holds `key: value` lines.")
+    return {key: Entry(value, f"{path}, line {line}") for key, value, line in _leaves(written)}
+
+
+def write_entries(path: Path, entries: Entries, comment: str) -> None:
+    settings, yaml = _nested({key: plain(x.value) for key, x in entries.items()}), YAML()
+    with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.write(f"# {comment}\n")
+        yaml.dump(settings, file)
+
+
+def plain(value: Any) -> Any:
+    """Without the comments and styles that the parser keeps."""
+    return json.loads(json.dumps(value, default=str))
+
+
+def overridden(entries: Entries, overrides: Sequence[str]) -> Entries:
     for override in overrides:
         key, equals, text = override.partition("=")
         require(bool(key and equals), f"{override!r} is not KEY=VALUE, such as train.steps=100.")
         value = (text or None) if key in TEXT_KEYS else _parse(text, override)
-        if key in MAPPING_KEYS:
-            entries = {k: each for k, each in entries.items() if k.partition(".")[0] != key}
-        entries |= {leaf: Entry(each, override) for leaf, each, _ in _leaves({key: value})}
+        entries = with_value(entries, key, Entry(value, override))
+    return entries
 
+
+def with_value(entries: Entries, key: str, entry: Entry) -> Entries:
+    if key in MAPPING_KEYS:
+        entries = {k: each for k, each in entries.items() if k.partition(".")[0] != key}
+    return entries | {leaf: Entry(x, entry.place) for leaf, x, _ in _leaves({key: entry.value})}
+
+
+def only_method(entries: Entries, name: Entry) -> Entries:
+    """The job with one of its methods, or with a variant's settings as its own."""
+    shared = {k: x for k, x in entries.items() if k.partition(".")[0] != "variants"}
+    shared.pop("eval.baseline", None)
+    if (key := f"variants.{name.value}") in entries:
+        return shared | _changes(key, entries[key])
+    return shared | {"methods": Entry([name.value], name.place)}
+
+
+def job_from(entries: Entries, path: Path) -> Job:
     shared = {key: each for key, each in entries.items() if not key.startswith("variants.")}
     job = _validate(shared, path)
     variants = {
@@ -59,6 +102,13 @@ def job_keys() -> list[str]:
     return keys
 
 
+def is_whole_number(key: str) -> bool:
+    kind: Any = Job
+    for name in key.split("."):
+        kind = get_type_hints(kind).get(name) if isinstance(kind, type) else None
+    return kind in (int, int | None)
+
+
 def flat_settings(job: Job) -> dict[str, Any]:
     """Every key of the job with its value. Variants are only named."""
     values = job.model_dump(mode="json", by_alias=True, exclude=set(MAPPING_KEYS))
@@ -66,27 +116,43 @@ def flat_settings(job: Job) -> dict[str, Any]:
     return {key: value for key, value, _ in _leaves(values)} | mappings
 
 
-def _validate(entries: dict[str, Entry], path: Path) -> Job:
-    known, nested = job_keys(), dict[str, Any]()
+def _validate(entries: Entries, path: Path) -> Job:
+    known, values = job_keys(), dict[str, Any]()
     for key, (value, place) in entries.items():
         if value is None and (key in MAPPING_KEYS or any(x.startswith(f"{key}.") for x in known)):
             continue  # a section whose lines are all commented out
-        section, dot, name = key.partition(".")
-        if key not in known and section not in MAPPING_KEYS:
-            raise AdaptmtError(f"{place}: unknown key {key!r}. {_suggestion(key, known)}")
-        if dot:
-            nested.setdefault(section, {})[name] = value
-        else:
-            nested[key] = value
+        if key.partition(".")[0] not in MAPPING_KEYS:
+            require_known(key, known, place)
+        values[key] = value
+    return validated(Job, values, entries, path)
+
+
+def require_known(key: str, known: list[str], place: str) -> None:
+    if key not in known:
+        raise AdaptmtError(f"{place}: unknown key {key!r}. {_suggestion(key, known)}")
+
+
+def validated(model: type[Model], values: dict[str, Any], entries: Entries, path: Path) -> Model:
     try:
-        return Job.model_validate(nested)
+        return model.model_validate(_nested(values))
     except ValidationError as error:
         places = {key.partition(".")[0]: x.place for key, x in entries.items() if "." in key}
         places |= {key: each.place for key, each in entries.items()}
         raise AdaptmtError(_explain(error.errors()[0], places, path)) from None
 
 
-def _changes(key: str, variant: Entry) -> dict[str, Entry]:
+def _nested(values: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        section, dot, name = key.partition(".")
+        if dot:
+            nested[section] = (nested.get(section) or {}) | {name: value}
+        elif value is not None or key not in nested:
+            nested[key] = value
+    return nested
+
+
+def _changes(key: str, variant: Entry) -> Entries:
     """What a variant sets, as entries of a job with that one method."""
     name, (settings, place) = key.removeprefix("variants."), variant
     require(name not in get_args(Method), f"{place}: {name!r} is a method. Rename the variant.")
@@ -119,7 +185,7 @@ def _leaves(mapping: Any, prefix: str = "") -> list[tuple[str, Any, int]]:
     for key, value in mapping.items():
         section, dot, _ = f"{prefix}{key}".partition(".")
         is_whole = (dot and section in MAPPING_KEYS) or f"{prefix}{key}" in BY_DOMAIN_KEYS
-        if isinstance(value, dict) and not is_whole:
+        if isinstance(value, dict) and not is_whole and not RANGE_ENDS & set(value):
             found += _leaves(value, f"{prefix}{key}.")
         else:
             found.append((f"{prefix}{key}", value, lines.get(key, [0])[0] + 1))

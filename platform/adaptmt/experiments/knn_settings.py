@@ -25,6 +25,7 @@ class KnnSettings:
     dev_limit: int = FitSettings.dev_limit
     rounds: int = 3
     patience: int | None = 1  # None runs every round, and keeps the last
+    in_rounds: Literal["same", "gate", "fitted"] | None = None  # None is same, outside a sweep
     accumulate: bool = True
     refine: bool = True
     beam: int | None = None  # for monolingual text. None follows `decode`
@@ -54,6 +55,14 @@ class KnnSettings:
             tau = self.tau.get(domain) if isinstance(self.tau, dict) else self.tau
             return FitSettings(k, tau, self.lambda_, self.candidates, self.dev_limit)
         return GateSettings(self.k or GateSettings.k, self.dev_limit)
+
+    def weighing_in_rounds(self, domain: str) -> GateSettings | FitSettings:
+        """For the systems that back-translate, and by which rounds are compared."""
+        if self.in_rounds == "gate":
+            return GateSettings(dev_limit=self.dev_limit)
+        if self.in_rounds == "fitted":
+            return FitSettings(candidates=self.candidates, dev_limit=self.dev_limit)
+        return self.weighing(domain)
 
     @property
     def _is_fixed(self) -> bool:

@@ -1,13 +1,28 @@
 """Rows of results.jsonl, read from the store."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from adaptmt.corpus.text import Text
 from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store, summary_of
+from adaptmt.files import write_lines
 
 Row = dict[str, Any]
+
+
+def write_texts(courses: Iterable[Course], store: Store) -> None:
+    """The sources and references that rows point to, so that a report needs no data folder."""
+    scores = (each.score for course in courses for each in course.measurements)
+    texts = {_path_of(x): x for each in scores for x in (each.translation.text, each.references)}
+    for path, text in texts.items():
+        write_lines(store.output / path, text.lines)
+
+
+def _path_of(text: Text) -> str:
+    return f"texts/{text.digest[:20]}.txt"
 
 
 def rows_of(course: Course, store: Store) -> list[Row]:
@@ -26,15 +41,19 @@ def rows_of(course: Course, store: Store) -> list[Row]:
         rows.append(
             {
                 "method": course.method,
+                "variant_of": None if course.method == course.job.method else course.job.method,
                 "seed": course.job.seed,
                 "order": list(course.order),
                 "languages": course.languages,
                 "stage": each.stage,
                 "kept": each.stage == course.kept,
                 "domain": each.domain,
+                "general": each.domain not in course.domains,
                 "split": each.split,
                 **summary_of(each.score, store.root),
                 "hypotheses": below_output(each.score.translation.path(store.root)),
+                "sources": _path_of(each.score.translation.text),
+                "references": _path_of(each.score.references),
                 "model": below_output(Path(model)) if isinstance(system.weights, Step) else model,
                 "datastore": system.datastore and below_output(system.datastore.folder(store.root)),
                 "memories": {

@@ -20,6 +20,14 @@ def summary_of(step: Step, root: Path) -> dict[str, Any]:
     return read_manifest(step.folder(root) / MANIFEST, FORMAT)["summary"]
 
 
+def seconds_of(step: Step, root: Path) -> float | None:
+    """The time of all its workers together. Early releases recorded it for training alone."""
+    manifest = read_manifest(step.folder(root) / MANIFEST, FORMAT)
+    if seconds := manifest["summary"].get("seconds"):
+        return seconds * manifest["summary"]["workers"]
+    return manifest.get("seconds")
+
+
 class Store:
     def __init__(self, output: Path) -> None:
         self.output = output.resolve()
@@ -57,6 +65,10 @@ class Store:
         write_json(folder / MANIFEST, {"format": FORMAT, "seconds": seconds} | manifest)
         remove(folder / SCRATCH)
         return summary
+
+    def discard(self, step: Step) -> None:
+        self._done.discard(step.name)
+        remove(step.folder(self.root))
 
     def lock(self) -> AbstractContextManager[None]:
         refusal = f"another job is using {self.output}. Wait for it, or choose another output."

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from statistics import fmean, stdev
 
 from adaptmt.evaluation.transfer import Progress, retention
-from adaptmt.experiments.job import SEQUENTIAL_METHODS
 from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.plans.outcomes import Outcome
-from adaptmt.experiments.results import Row, rows_of
-from adaptmt.experiments.step import Lane, in_order
-from adaptmt.experiments.store import RESULTS, SUMMARY, Store, summary_of
+from adaptmt.experiments.results import Row, rows_of, write_texts
+from adaptmt.experiments.step import Lane, Step, in_order
+from adaptmt.experiments.store import RESULTS, SUMMARY, Store, seconds_of, summary_of
 from adaptmt.files import write_json_lines
 
 PROGRESS_MEASURES = ("retention", "backward_transfer", "forward_transfer", "forgetting")
@@ -22,6 +21,7 @@ def write_results(plan: Plan, store: Store) -> tuple[list[Row], list[Row]]:
     """Write and return the scores and the summary of a plan that has finished."""
     rows = [row for course in plan.courses for row in rows_of(course, store)]
     summary = _summarise(plan, store)
+    write_texts(plan.courses, store)
     write_json_lines(store.output / RESULTS, rows)
     write_json_lines(store.output / SUMMARY, summary)
     return rows, summary
@@ -75,12 +75,15 @@ def _measures(
         yield metric, None, mean(found)
     if base and joint:
         yield "retention", None, retention(*(mean(scores(x)) for x in (outcome, base, joint)))
-    if outcome.courses[0].job.method in SEQUENTIAL_METHODS:
+    if outcome.courses[0].is_sequence:
         progress = _progress(outcome, store)
         yield "backward_transfer", None, progress.backward_transfer()
         yield "forward_transfer", None, progress.forward_transfer(scores(base) if base else {})
         yield "forgetting", None, progress.forgetting()
-    yield "training_seconds", None, _training_seconds(outcome, store)
+    # All that the final systems needed, but not their scoring.
+    needed = in_order(step for each in outcome.scores.values() for step in each.translation.inputs)
+    yield "training_seconds", None, _seconds([x for x in needed if x.lane is Lane.TRAIN], store)
+    yield "compute_seconds", None, _seconds(needed, store)
 
 
 def _progress(outcome: Outcome, store: Store) -> Progress:
@@ -91,10 +94,6 @@ def _progress(outcome: Outcome, store: Store) -> Progress:
     return Progress(dict(scores), {name: course.learnt_at[name] for name in outcome.domains})
 
 
-def _training_seconds(outcome: Outcome, store: Store) -> float | None:
-    """Of all the workers, in every stage and search that the final systems needed."""
-    trained = [step for step in in_order(outcome.scores.values()) if step.lane is Lane.TRAIN]
-    found = [summary_of(step, store.root) for step in trained]
-    if not (found and all(each.get("seconds") for each in found)):
-        return None
-    return sum(each["seconds"] * each["workers"] for each in found)
+def _seconds(steps: list[Step], store: Store) -> float | None:
+    found = [each for step in steps if (each := seconds_of(step, store.root)) is not None]
+    return sum(found) if found and len(found) == len(steps) else None

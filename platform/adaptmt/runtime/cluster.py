@@ -12,6 +12,7 @@ import torch
 
 import adaptmt
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.experiments.submitted import is_submitted
 from adaptmt.runtime import environment
 from adaptmt.runtime.resources import Node, launchable_nodes
 
@@ -63,7 +64,7 @@ def _join(address: str) -> None:
     import ray
 
     # A submitted job brings its own code. Otherwise the nodes may not have this package.
-    shipped = None if environment.is_submitted() else {"py_modules": [adaptmt.__path__[0]]}
+    shipped = None if is_submitted() else {"py_modules": [adaptmt.__path__[0]]}
     try:
         if address != "auto":  # Ray would retry a dead address for many minutes
             head = urlsplit(f"//{address}")

@@ -5,23 +5,13 @@ import site
 import sys
 from pathlib import Path
 
-
-def is_submitted() -> bool:
-    """Whether `ray job submit` started this process."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+from adaptmt.experiments.submitted import is_submitted
 
 
 def cluster_address() -> str | None:
     """The cluster to join, or None to start a local one."""
     address = os.environ.get("RAY_ADDRESS") or ("auto" if is_submitted() else None)
     return None if address == "local" else address
-
-
-def lasting_output(output: Path) -> Path:
-    """A submitted job starts in a copy of the working folder, which Ray later deletes."""
-    if not is_submitted():
-        return output
-    return Path(os.environ.get("ADAPTMT_OUTPUT_ROOT", "~/adaptmt")).expanduser() / output
 
 
 def private_settings(home: Path) -> dict[str, str]:

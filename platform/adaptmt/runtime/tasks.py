@@ -19,7 +19,12 @@ def run(parts: list[Part], allocation: Allocation) -> None:
         while groups and len(running) < allocation.workers:
             running.append(task.remote(groups.pop(), allocation))
         finished, running = ray.wait(running)
-        ray.get(finished)
+        try:
+            ray.get(finished)
+        except ray.exceptions.RayError:
+            # A second try must not find the others still writing.
+            ray.wait(running, num_returns=len(running))
+            raise
 
 
 @ray.remote

@@ -10,10 +10,9 @@ from adaptmt.experiments.results import Row
 from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store, summary_of
 from adaptmt.experiments.summary import PROGRESS_MEASURES
+from adaptmt.tracking.runs import Points
 
 KNN_MEASURES = "keys", "tau", "lambda", "perplexity"
-
-Points = dict[tuple[str, int], float]  # by metric name and step
 
 
 def safe_name(name: str) -> str:

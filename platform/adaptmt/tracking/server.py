@@ -1,13 +1,9 @@
-"""Where runs are tracked, and the dashboard over a local record."""
+"""Where runs are tracked."""
 
 import os
 import re
-import sys
 from pathlib import Path
-from typing import NoReturn
 from urllib.parse import quote
-
-from adaptmt.errors import require
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 
@@ -16,27 +12,19 @@ def team_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def team_url() -> str | None:
+    """The address to show, if the URI is that of a server and not of a database."""
+    uri = team_uri() or ""
+    return without_credentials(uri).rstrip("/") if re.match("https?://", uri) else None
+
+
+def is_tracked(output: Path) -> bool:
+    return bool(team_uri()) or (output / DATABASE).is_file()
+
+
 def local_uri(output: Path) -> str:
     return f"sqlite:///{quote(str(output.resolve() / DATABASE))}"
 
 
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)\S*@", "", text)
-
-
-def serve(output: Path, port: int) -> NoReturn:
-    """Become an MLflow server on loopback."""
-    require(
-        (output / DATABASE).is_file(), f"{output} holds no {DATABASE}: run a job into it first."
-    )
-    print(f"The dashboard will be at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
-    options = {
-        "--backend-store-uri": local_uri(output),
-        "--default-artifact-root": (output.resolve() / ARTIFACTS).as_uri(),
-        "--host": "127.0.0.1",
-        "--port": port,
-        "--workers": 1,
-    }
-    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts"]
-    command += [f"{name}={value}" for name, value in options.items()]
-    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})

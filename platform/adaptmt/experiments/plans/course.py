@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from adaptmt.experiments.job import Job
+from adaptmt.experiments.job import SEQUENTIAL_METHODS, Job
 from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.plans.rounds import Rounds
 from adaptmt.experiments.steps.teaching import AnyMemory
@@ -50,6 +50,11 @@ class Course:
             measurements=[each for each in self.measurements if each.stage in scored],
             kept=kept,
         )
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether it learns domain after domain."""
+        return self.job.method in SEQUENTIAL_METHODS
 
     @property
     def checks(self) -> Sequence[Score]:

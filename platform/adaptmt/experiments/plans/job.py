@@ -107,7 +107,7 @@ class _Planner:
         self.orders = orders_of(job, self.syllabus.new)
         self.forward = Pretrained.find(job.model, (job.src, job.tgt), *self.syllabus.directions)
         self._scored: list[tuple[str, Domain, Bitext]] = [
-            (split, domain, getattr(domain, split).head(job.eval.limit))
+            (split, domain, domain.scored(split).head(job.eval.limit))
             for split in job.eval.splits
             for domain in self.syllabus.scored(split)
         ]

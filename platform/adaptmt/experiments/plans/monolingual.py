@@ -1,7 +1,7 @@
 """Datastores from monolingual text: the systems of the Iter-kNNMT paper."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from adaptmt.corpus.domain import UNLABELLED, Domain
 from adaptmt.corpus.text import Bitext, Text
@@ -98,18 +98,19 @@ def iterated(forward: System, reverse: Weights, material: Material, count: int) 
     there = _Direction(forward, material.targets, dev, material)
     if not knn.refine:
         sampling = replace(backward, decode=replace(in_bulk, sample=True))
-        seeds = range(material.seed * MAX_ROUNDS, material.seed * MAX_ROUNDS + count)
-        return Rounds([[there.grow(replace(sampling, seed=seed)) for seed in seeds][-1]])
+        for seed in range(material.seed * MAX_ROUNDS, material.seed * MAX_ROUNDS + count):
+            there.grow(replace(sampling, seed=seed))
+        return Rounds(there.finals[-1:])
     systems = [there.grow(backward)]
     if count > 1:
         back = _Direction(backward, material.sources, dev and dev.reversed(), material)
         while len(systems) < count:
             systems.append(there.grow(back.grow(replace(systems[-1], decode=in_bulk))))
     if dev is None or knn.patience is None or count == 1:
-        return Rounds(systems)
+        return Rounds(there.finals)
     dev = usable(dev, material.weighing)
     checks = [score_of(x, dev, f"{name} dev, round {n}") for n, x in enumerate(systems, 1)]
-    return Rounds(systems, checks, knn.patience)
+    return Rounds(there.finals, checks, knn.patience)
 
 
 @dataclass
@@ -119,14 +120,14 @@ class _Direction:
     dev: Bitext | None
     material: Material
     keys: tuple[Keys, ...] = ()
-    rounds: int = 0
+    finals: list[System] = field(default_factory=list)  # each round's, as the job weighs it
 
     def grow(self, reverse: System) -> System:
         """Add the reverse system's back-translations to the store, and return the new system."""
-        self.rounds += 1
-        label = (
-            f"{self.material.domain.name} {self.system.src}-{self.system.tgt} round {self.rounds}"
-        )
-        earlier = self.keys if self.material.knn.accumulate else ()
-        self.keys = (*earlier, Keys(self.system, reverse, self.targets, earlier, label=label))
-        return with_store(self.system, self.keys, self.dev, self.material.weighing, label)
+        knn, domain, system = self.material.knn, self.material.domain, self.system
+        label = f"{domain.name} {system.src}-{system.tgt} round {len(self.finals) + 1}"
+        earlier = self.keys if knn.accumulate else ()
+        self.keys = (*earlier, Keys(system, reverse, self.targets, earlier, label=label))
+        self.finals.append(with_store(system, self.keys, self.dev, self.material.weighing, label))
+        weighing = knn.weighing_in_rounds(domain.folder.name)
+        return with_store(system, self.keys, self.dev, weighing, label)

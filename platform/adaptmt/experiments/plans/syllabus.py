@@ -27,13 +27,14 @@ class Syllabus:
         names = job.domains or [x for x in present if (job.data / x).resolve() != elsewhere]
         require(bool(set(names) - set(known)), "no domain is left to learn: all are known already.")
         languages = job.languages | recorded
+        usual, halved = [f"{job.src}>{job.tgt}"], job.eval.halve_dev
         domains = {
-            name: in_directions(job.data / name, languages.get(name, [f"{job.src}>{job.tgt}"]))
+            name: in_directions(job.data / name, languages.get(name, usual), halved)
             for name in dict.fromkeys([*known, *names])
         }
         general = None
         if job.general:
-            general = Domain(job.general.absolute(), job.src, job.tgt)
+            general = Domain(job.general.absolute(), job.src, job.tgt, halved_dev=halved)
             require(job.general.is_dir(), f"{job.general}: no such folder, for `general`.")
             require(
                 general.name not in domains,

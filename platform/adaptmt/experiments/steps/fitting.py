@@ -1,5 +1,6 @@
 """The steps that decide how far to trust a datastore: a gate, or a fixed tau and lambda."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from adaptmt.files import read_json, write_json
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.gate_fitting import GateSettings, fit_gate
 from adaptmt.knn.mixing import Mixing
-from adaptmt.knn.screening import FitSettings, screen
+from adaptmt.knn.screening import FitSettings, Promise, promise, screen
 
 GATE, GATE_REPORT = "gate.safetensors", "report.json"
 
@@ -64,9 +65,17 @@ class Screening(Step):
     settings: FitSettings
 
     def candidates(self, root: Path) -> list[Mixing]:
-        return [Mixing.from_json(each) for each in read_json(self.folder(root) / "candidates.json")]
+        stored = self._fixed or read_json(self.folder(root) / "candidates.json")
+        return [Mixing.from_json(each) for each in stored]
+
+    @property
+    def _fixed(self) -> list[dict[str, float]]:
+        k, tau, lambda_ = self.settings.k, self.settings.tau, self.settings.lambda_
+        return [] if tau is None or lambda_ is None else [Mixing(k, tau, lambda_).to_json()]
 
     def parts(self, root: Path) -> list[Part]:
+        if self._fixed:
+            return []
         engine, datastore = self.system.engine(root), self.index.datastore(root)
         work = partial(_write_candidates, engine, datastore, list(self.dev), self.settings)
         return [Part(self.folder(root) / "candidates.json", work, len(self.dev))]
@@ -77,6 +86,32 @@ def _write_candidates(
 ) -> None:
     candidates = screen(engine.translator, retriever_of(datastore), dev, settings)
     write_json(path, [each.to_json() for each in candidates])
+
+
+@dataclass(frozen=True, eq=False)
+class GridScreening(Step):
+    """How promising each of a sweep's settings is, from one retrieval."""
+
+    kind = "grid"
+
+    system: System
+    index: Index
+    dev: Bitext
+    grid: tuple[FitSettings, ...]
+
+    def promise(self, root: Path) -> list[Promise]:
+        return [Promise(*each) for each in read_json(self.folder(root) / "promise.json")]
+
+    def parts(self, root: Path) -> list[Part]:
+        engine, datastore = self.system.engine(root), self.index.datastore(root)
+        work = partial(_write_promise, engine, datastore, list(self.dev), self.grid)
+        return [Part(self.folder(root) / "promise.json", work, len(self.dev))]
+
+
+def _write_promise(
+    engine: Engine, datastore: Datastore, dev: list[Pair], grid: Sequence[FitSettings], path: Path
+) -> None:
+    write_json(path, promise(engine.translator, retriever_of(datastore), dev, grid))
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,21 +78,47 @@ class Stage(ModelStep):
     def losses(self, root: Path) -> list[dict[str, float]]:
         return read_json_lines(self.folder(root) / LOSSES)
 
+    def checkpoint(self, root: Path) -> Path:
+        return self.folder(root) / SCRATCH / "checkpoint.pt"
+
     def parts(self, root: Path) -> list[Part]:
-        folder, train = self.folder(root), self.train
+        return [self.part(root, self.folder(root))]
+
+    def part(self, root: Path, folder: Path, pause_at: int | None = None) -> Part:
         work = _Training(
             self.parent.source(root),
             (Corpus(self.src, self.tgt, self.pairs), *(self.mixed_with or ())),
             self.temperature or 1.0,
-            train,
+            self.train,
             self.seed,
             self.setup(root),
             folder,
+            self.checkpoint(root),
+            pause_at,
         )
-        return [Part(folder / "model", work, train.steps, train.batches_per_step, work.progress)]
+        steps = pause_at or self.train.steps
+        return Part(folder / "model", work, steps, self.train.batches_per_step, work.progress)
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
         return read_json(self.folder(root) / SCRATCH / "summary.json")
+
+
+@dataclass(frozen=True, eq=False)
+class Pause(ModelStep):
+    """A stage's model part of the way through. The stage itself goes on from there."""
+
+    kind = "pause"
+    lane = Lane.TRAIN
+
+    stage: Stage
+    steps: int
+
+    @cached_property
+    def inputs(self) -> list[Step]:
+        return self.stage.inputs
+
+    def parts(self, root: Path) -> list[Part]:
+        return [self.stage.part(root, self.folder(root), self.steps)]
 
 
 @dataclass(frozen=True)
@@ -106,6 +132,8 @@ class _Training:
     seed: int
     setup: Setup
     folder: Path
+    checkpoint: Path
+    pause_at: int | None
 
     @property
     def progress(self) -> Path:
@@ -125,8 +153,9 @@ class _Training:
             times.append(time.monotonic())
             write_json(self.progress, finished)
 
-        checkpoint = self.folder / SCRATCH / "checkpoint.pt"
-        history = loop.train(network, method, self.settings, self.seed, checkpoint, on_step)
+        history = loop.train(
+            network, method, self.settings, self.seed, self.checkpoint, on_step, self.pause_at
+        )
         rank, workers = loop.rank_and_workers()
         if rank == 0:
             write_json_lines(self.folder / LOSSES, history)

@@ -1,0 +1,112 @@
+"""`adaptmt sweep`."""
+
+import shutil
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+from adaptmt.commands import tables
+from adaptmt.commands.console import console
+from adaptmt.commands.execution import Workers
+from adaptmt.commands.run import carry_out, print_results, status_after
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.job_file import load_job, write_entries
+from adaptmt.experiments.plans.job import plan_job
+from adaptmt.experiments.store import Store
+from adaptmt.experiments.submitted import lasting
+from adaptmt.experiments.sweeps.design import Design
+from adaptmt.experiments.sweeps.sweep import Sweep
+from adaptmt.experiments.sweeps.trials import BEST, Record, Trial
+from adaptmt.files import atomic
+from adaptmt.tracking.mirror import Mirror
+from adaptmt.tracking.runs import Runs
+from adaptmt.tracking.trials import log_trials
+
+
+def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
+    design = Design(job_file, space_file, overrides)
+    console().print(_outline(design))
+    if dry_run:
+        return
+    store = Store(design.job.output)
+    runs, models = Runs(store.output), [x for plan in design.corner_plans for x in plan.models]
+
+    def on_news(trial: Trial) -> None:
+        console().print(f"{trial.title} -> {_news(trial)}")
+        log_trials(runs, design.job, ongoing.record, [trial], "RUNNING")
+
+    with Workers(store, design.job.resources, list(dict.fromkeys(models))) as workers:
+        ongoing = Sweep(design, store, workers.finish, on_news)
+        record, status = ongoing.record, "RUNNING"
+        try:
+            _search(ongoing, workers)
+            best = _write_best(design, record, workers)
+        except BaseException as error:
+            status = status_after(error)
+            raise
+        finally:
+            if record.trials:
+                log_trials(runs, design.job, record, record.trials, status)
+        winner = plan_job(lasting(load_job(best)))
+        finished = carry_out(workers, Mirror(record.name, winner, store, runs, within=record.key))
+
+    tables.print_trials(record)
+    print(f"Trial {record.ranked[0].number} wins, and is the job in {design.job.output / BEST}\n")
+    print_results(finished)
+
+
+def _search(ongoing: Sweep, workers: Workers) -> None:
+    design, record = ongoing.design, ongoing.record
+    if record.is_searched:
+        return
+    count = workers.runner.workers
+    from adaptmt.runtime import tune  # only once Ray's settings are in place
+
+    if design.search == "optuna":
+        tune.try_with_optuna(ongoing, count)
+    else:
+        tune.try_points(ongoing, design.points(), design.rungs, count)
+    for points in chain(ongoing.reprieves(), ongoing.confirmations()):
+        tune.try_points(ongoing, points, 0, count)
+    record.is_searched = True
+    record.save(workers.store.output)
+
+
+def _write_best(design: Design, record: Record, workers: Workers) -> Path:
+    if not record.ranked:
+        causes = dict.fromkeys(each.error for each in record.trials if each.error)
+        raise AdaptmtError(
+            f"no trial finished: {next(iter(causes), 'Ray Tune could not run them.')}\n"
+            f"The details are in {workers.log}."
+        )
+    best, output = record.ranked[0], workers.store.output
+    comment = f"The best trial of a sweep, with a dev {record.metric} of {best.objective:.2f}."
+    write_entries(record.folder(output) / BEST, design.entries(best.point | best.chosen), comment)
+    with atomic(output / BEST) as draft:
+        shutil.copyfile(record.folder(output) / BEST, draft)
+    return output / BEST
+
+
+def _outline(design: Design) -> str:
+    methods = "each method" if "methods" in design.space.keys else design.method({})
+    lines = [f"Tuning {methods} on dev."]
+    if design.searched.axes:
+        stopping = ", with early stopping" if design.rungs else ""
+        keys = ", ".join(design.searched.keys)
+        lines.append(f"{design.trial_count} trials of {keys}, by {design.search} search{stopping}.")
+    if grid := design.screened_grid:
+        lines.append(
+            f"{len(grid)} settings of {', '.join(design.screened.keys)} are screened by "
+            f"likelihood, and the best {min(design.settings.decoded, len(grid))} decoded."
+        )
+    if design.trial_job({}).eval.halve_dev:
+        lines.append("Trials learn from one half of dev, and are scored on the other.")
+    return " ".join(lines)
+
+
+def _news(trial: Trial) -> str:
+    if trial.status == "failed":
+        return f"failed: {trial.error}"
+    if trial.objective is not None:
+        return f"{trial.objective:.2f}"
+    return "stopped" if trial.status == "stopped" else f"{trial.checks[-1]:.2f} so far"

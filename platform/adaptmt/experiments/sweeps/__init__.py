@@ -1,0 +1,1 @@
+"""Sweeps: a job, a space of settings for it, and the trials between them."""

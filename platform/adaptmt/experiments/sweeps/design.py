@@ -1,0 +1,189 @@
+"""What a job and a space make together: the job at each point, and how the search will go."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
+from adaptmt.experiments.job_file import Entries, Entry, job_from, only_method, overridden
+from adaptmt.experiments.plans.course import Course, Measurement
+from adaptmt.experiments.plans.job import Plan, plan_job
+from adaptmt.experiments.step import digest
+from adaptmt.experiments.submitted import lasting
+from adaptmt.experiments.sweeps.rungs import own_stages
+from adaptmt.experiments.sweeps.space import Point
+from adaptmt.experiments.sweeps.space_file import MAX_TRIALS, load_space, set_to
+from adaptmt.experiments.sweeps.trials import Record
+from adaptmt.knn.gate_fitting import GateSettings
+
+RETRIEVAL_KEYS = ("knn.lambda", "knn.k", "knn.tau")
+ON_DEV = ["eval.splits=[dev]", "eval.stages=last"]
+
+
+class Design:
+    """Refuses a bad space before any work."""
+
+    def __init__(self, job_file: Path, space_file: Path, overrides: Sequence[str] = ()) -> None:
+        self.job_file, self.name = job_file, space_file.stem
+        self._entries, self.space, self.settings = load_space(job_file, space_file, overrides)
+        self.job = lasting(job_from(self._entries, job_file))
+        self._method = self._method_to_tune()
+        first = self.space.corners[0]
+        each_value = [first | {x.name: place} for x in self.space.axes for place in x.places]
+        self._entries = overridden(
+            self._entries, self._safeguards(list(map(self._job, each_value)))
+        )
+
+        screens = self.settings.screen and all(_is_screenable(self._job(x)) for x in each_value)
+        self.screened, self.searched = self.space.split(RETRIEVAL_KEYS if screens else ())
+        self.corner_plans = list(map(self.plan, self.space.corners))
+        for name in self.settings.domains or ():
+            scored = {
+                x.domain for plan in self.corner_plans for c in plan.courses for x in c.measurements
+            }
+            require(
+                any(_is_of(each, name) for each in scored),
+                f"sweep.domains names {name!r}, but the job scores {', '.join(sorted(scored))}.",
+            )
+        require(
+            self.search != "grid" or self.searched.size <= MAX_TRIALS,
+            f"{space_file}: the grid has {self.searched.size:,} trials, and a sweep takes "
+            f"{MAX_TRIALS:,}. Set sweep.search to random or optuna.",
+        )
+        self.screened_grid = self.screened.grid() if self.screened.axes else []
+
+    @property
+    def search(self) -> str:
+        if not self.searched.axes:
+            return "grid"
+        return self.settings.search or ("random" if self.searched.has_ranges else "grid")
+
+    @property
+    def trial_count(self) -> int:
+        """At most, and without those that confirm the screening."""
+        if self.search == "grid":
+            return self.searched.size
+        return self.settings.trials
+
+    def points(self) -> list[Point]:
+        """Of a search that needs no scores to choose them."""
+        if self.search == "random":
+            return self.searched.sample(self.trial_count, self.job.seed)
+        return self.searched.grid()
+
+    def method(self, point: Point) -> str:
+        return str(self.space.settings(point).get("methods", self._method))
+
+    def entries(self, point: Point) -> Entries:
+        """The job at a point. An axis that the point lacks takes its first value."""
+        point = self.space.corners[0] | point
+        places = {key: axis.place for axis in self.space.axes for key in axis.keys}
+        method = Entry(self.method(point), places.get("methods", str(self.job_file)))
+        entries = only_method(self._entries, method)
+        for axis in self.space.axes:
+            if axis.keys != ("methods",):
+                entries = set_to(entries, axis, axis.at(point[axis.name]))
+        return entries
+
+    def trial_job(self, point: Point) -> Job:
+        """It scores dev alone, so its plan holds no test set."""
+        return lasting(job_from(overridden(self.entries(point), ON_DEV), self.job_file))
+
+    def plan(self, point: Point) -> Plan:
+        return plan_job(self.trial_job(point))
+
+    def training(self, point: Point) -> list[Course]:
+        """The courses that train a point's models, without retrieval."""
+        job = self.trial_job(point)
+        if _retrieves(job) and job.knn.after:
+            job = job.model_copy(update={"methods": [job.knn.after]})
+        return plan_job(job).courses
+
+    @cached_property
+    def shared_stages(self) -> set[str]:
+        first, last = (
+            {stage.name for course in courses for stage in own_stages(course, ()).values()}
+            for courses in self._corner_training
+        )
+        return first & last
+
+    @cached_property
+    def rungs(self) -> int:
+        """None, unless trials train, and have seen the same domains at each rung."""
+        first, last = ([each.order for each in courses] for courses in self._corner_training)
+        trains = any(own_stages(each, self.shared_stages) for each in self._corner_training[0])
+        is_comparable = first == last and not {"methods", "orders"} & set(self.space.keys)
+        return self.settings.rungs if trains and is_comparable else 0
+
+    def judged(self, course: Course) -> list[Measurement]:
+        """The scores that make the objective."""
+        kept = [each for each in course.measurements if each.stage == course.kept]
+        if names := self.settings.domains:
+            return [each for each in kept if any(_is_of(each.domain, name) for name in names)]
+        return [each for each in kept if each.domain in course.learnt_at]
+
+    def new_record(self) -> Record:
+        axes = [(axis.keys, repr(axis.values)) for axis in self.space.axes]
+        key = digest([repr(self.settings), self.job.seed, axes, *map(_scores, self.corner_plans)])
+        seeds, screened = self.job.seeds or [self.job.seed], len(self.screened_grid)
+        return Record(self.name, key, self.space.keys, self.settings.metric, seeds, screened)
+
+    @cached_property
+    def _corner_training(self) -> list[list[Course]]:
+        return list(map(self.training, self.space.corners))
+
+    def _job(self, point: Point) -> Job:
+        return job_from(self.entries(point), self.job_file)
+
+    def _method_to_tune(self) -> str:
+        """The job's last method that the space changes. Those before it are for comparison."""
+        names = [*self.job.methods, *self.job.variants]
+        if "methods" in self.space.keys:
+            return names[-1]
+        for self._method in reversed(names):
+            first, last = (_scores(self.plan(each)) for each in self.space.corners)
+            if first != last:
+                return self._method
+        raise AdaptmtError(
+            f"{', '.join(self.space.keys)} would make no difference to {' or '.join(names)} in "
+            f"{self.job_file}. Check its `methods`, and that it has enough `domains`."
+        )
+
+    def _safeguards(self, jobs: Sequence[Job]) -> list[str]:
+        """Overrides that the job leaves to the sweep."""
+        found = []
+        if "eval.halve_dev" not in self._entries and any(map(_learns_from_dev, jobs)):
+            found.append("eval.halve_dev=true")
+        # Otherwise each setting would back-translate for itself, and have its own datastores.
+        iterates = any(job.method == "iter-knn" and job.knn.in_rounds is None for job in jobs)
+        if iterates and set(RETRIEVAL_KEYS) & set(self.space.keys):
+            found.append(f"knn.in_rounds={'gate' if _is_gated(self.job) else 'fitted'}")
+        return found
+
+
+def _scores(plan: Plan) -> list[str]:
+    return [each.score.name for course in plan.courses for each in course.measurements]
+
+
+def _is_of(column: str, domain: str) -> bool:
+    return column == domain or column.startswith(f"{domain}:")
+
+
+def _retrieves(job: Job) -> bool:
+    return job.method in (*MONOLINGUAL_METHODS, "parallel-knn")
+
+
+def _is_gated(job: Job) -> bool:
+    return isinstance(job.knn.weighing(""), GateSettings)
+
+
+def _is_screenable(job: Job) -> bool:
+    has_own_stores = job.method == "iter-knn" and job.knn.in_rounds == "same"
+    return _retrieves(job) and job.knn.lambda_ is not None and not has_own_stores
+
+
+def _learns_from_dev(job: Job) -> bool:
+    trained = job.knn.after if _retrieves(job) else job.method
+    distils = trained == "scd" and job.scd.text == "dev"
+    return distils or trained in ("ewc", "lfr") or (_retrieves(job) and _is_gated(job))

@@ -1,0 +1,133 @@
+"""The sentences that changed most from one stage to the next."""
+
+from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from sacrebleu.metrics import CHRF
+
+from adaptmt.experiments.results import Row
+from adaptmt.report.results import Results, Route
+from adaptmt.report.section import Section
+from adaptmt.report.tables import Number, Table
+
+CASES = 3  # that got worse, and as many that got better, for each method
+FULL_LENGTH = (
+    60  # characters. Shorter sentences count for less, or single words would fill the list
+)
+MOST_OTHERS = 4
+
+Marked = list[tuple[str, bool]]  # runs of words, and whether the other version lacks each
+
+
+class Case(NamedTuple):
+    method: str
+    domain: str
+    step: str  # what happened between the two versions
+    change: float  # in chrF
+    source: str
+    reference: str
+    before: str
+    after: str
+    others: dict[str, str]  # what other methods make of it, at the same stage of the same order
+
+    @property
+    def marked(self) -> tuple[Marked, Marked]:
+        old, new = self.before.split(), self.after.split()
+        edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+        return (
+            [(" ".join(old[a:b]), kind != "equal") for kind, a, b, _, _ in edits if a < b],
+            [(" ".join(new[a:b]), kind != "equal") for kind, _, _, a, b in edits if a < b],
+        )
+
+
+class _Change(NamedTuple):
+    weighted: float
+    size: float
+    line: int
+    before: Row
+    after: Row
+
+
+def section(results: Results) -> Section | None:
+    if not results.has_texts:
+        return None
+    metric = CHRF()
+    chrf = cache(lambda text, reference: metric.sentence_score(text, [reference]).score)
+    cases = {}
+    for route in (results.of(method)[0] for method in results.methods):
+        if found := _cases(results, route, chrf):
+            cases[route.method + (f": {route.title}" if route.is_sequence else "")] = found
+    if not cases:
+        return None
+    columns = ["method", "domain", "step", "chrF change", "source", "reference", "before", "after"]
+    rows = [
+        [
+            x.method,
+            x.domain,
+            x.step,
+            Number(x.change, "+.1f"),
+            x.source,
+            x.reference,
+            x.before,
+            x.after,
+        ]
+        for found in cases.values()
+        for x in found
+    ]
+    text = "The largest losses and gains in sentence chrF, on each method's best order."
+    table = Table("sentences", columns, rows)
+    return Section(
+        "Sentences that changed most", text, table=table, is_table_shown=False, cases=cases
+    )
+
+
+def _cases(results: Results, route: Route, chrf: Callable[[str, str], float]) -> list[Case]:
+    changes: dict[tuple[str, bool], _Change] = {}  # a sentence's largest loss, and largest gain
+    for before, after in _steps(results, route):
+        texts = (results.lines(row, "hypotheses") for row in (before, after))
+        lines = zip(results.lines(after, "references"), *texts, strict=True)
+        for line, (reference, old, new) in enumerate(lines):
+            if old != new and (size := chrf(new, reference) - chrf(old, reference)):
+                change = _Change(
+                    size * min(len(reference) / FULL_LENGTH, 1), size, line, before, after
+                )
+                known = changes.get((reference, size > 0), change)
+                changes[reference, size > 0] = max(known, change, key=lambda x: abs(x.weighted))
+    ranked = sorted(changes.values(), key=lambda each: each.weighted)
+    worse, better = [x for x in ranked if x.size < 0], [x for x in ranked[::-1] if x.size > 0]
+    return [_case(results, route, each) for each in [*worse[:CASES], *better[:CASES]]]
+
+
+def _steps(results: Results, route: Route) -> Iterator[tuple[Row, Row]]:
+    """Each domain's rows in pairs, from the base model on, as long as the later has learnt it."""
+    seed = route.rows[0].get("seed")
+    for domain in route.at_the_end:
+        rows = [x for x in route.rows if x["domain"] == domain and x.get("seed") == seed]
+        base = [results.base[domain]] if domain in results.base else []
+        for before, after in pairwise(base + rows):
+            if not route.is_sequence or after["stage"] >= (route.learns(domain) or 0):
+                yield before, after
+
+
+def _case(results: Results, route: Route, change: _Change) -> Case:
+    def line(row: Row, part: str = "hypotheses") -> str:
+        return results.lines(row, part)[change.line]
+
+    before, after = change.before, change.after
+    kind = "round" if after["datastore"] else "stage"
+    step = f"{kind} {before['stage']}" if before["stage"] else "base"
+    step += f" to {kind} {after['stage']}"
+    if route.is_sequence:
+        step += f", which learns {route.order[after['stage'] - 1]}"
+    same = ("order", "stage", "domain", "seed")
+    peers = [
+        row
+        for row in results.rows
+        if row["method"] != route.method and all(row[key] == after[key] for key in same)
+    ]
+    others = {row["method"]: line(row) for row in peers[:MOST_OTHERS]}
+    texts = line(after, "sources"), line(after, "references"), line(before), line(after)
+    return Case(route.method, after["domain"], step, change.size, *texts, others)

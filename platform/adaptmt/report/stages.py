@@ -1,0 +1,199 @@
+"""What happens stage by stage, and round by round."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from adaptmt.report.results import Results, Route, mean_by_domain, old_and_new
+from adaptmt.report.section import (
+    GREY,
+    Chart,
+    Section,
+    colour_of,
+    figure,
+    heat,
+    label,
+    named_ticks,
+    panels,
+)
+from adaptmt.report.tables import Number, Table, number
+
+
+def heat_maps(results: Results) -> Section | None:
+    """With the table of every score, which any job has."""
+    if not results.rows:
+        return None
+    columns = ["method", "order", "seed", "stage", "domain", "BLEU", "chrF"]
+    rows = [
+        [
+            row["method"],
+            " > ".join(row["order"]),
+            number(row.get("seed"), "d"),
+            Number(row["stage"], "d"),
+            row["domain"],
+            Number(row["bleu"]),
+            Number(row["chrf"]),
+        ]
+        for row in results.rows
+    ]
+    table = Table("scores", columns, rows)
+    grids = {
+        method: [_grid(results, route) for route in routes]
+        for method, routes in results.sequences.items()
+        if results.base or len(routes[0].by_stage) > 1
+    }
+    if not grids:
+        return Section("Every score", table=table)
+    changes = (x for each in grids.values() for grid in each for row in grid["z"] for x in row)
+    limit = max(abs(each or 0) for each in changes)
+    start = "the base model" if results.base else "the first row"
+    text = f"BLEU of each domain after each stage. Colour is the change from {start}, and bold "
+    text += "marks the domain just learnt."
+    charts = [_heat_map(results.sequences[name], each, limit) for name, each in grids.items()]
+    return Section("Stage by stage", text, charts=charts, table=table, is_table_shown=False)
+
+
+def _grid(results: Results, route: Route) -> dict[str, Any]:
+    """Domains lie in the order of learning, so that all that is forgotten is below the diagonal."""
+    stages = ({0: mean_by_domain(results.base.values())} if results.base else {}) | route.by_stage
+    first, last = stages[min(stages)], stages[max(stages)]
+    domains = sorted(last, key=lambda name: route.learns(name) or len(route.order) + 1)
+    return {
+        "z": [[x[name] - first[name] for name in domains] for x in stages.values()],
+        "text": [
+            [
+                f"<b>{scores[x]:.1f}</b>" if route.learns(x) == stage else f"{scores[x]:.1f}"
+                for x in domains
+            ]
+            for stage, scores in stages.items()
+        ],
+        "x": named_ticks(domains),
+        "y": named_ticks([f"{n}. {route.order[n - 1]}" if n else "base" for n in stages]),
+    }
+
+
+def _heat_map(routes: list[Route], grids: list[dict[str, Any]], limit: float) -> Chart:
+    first, menu = grids[0], 45 * (len(routes) > 1)
+    cells = heat(first["z"], limit, "change in BLEU").update(text=first["text"])
+    chart = figure(y="after stage", height=110 + menu + 38 * len(first["z"])).add_trace(cells)
+    chart.update_xaxes(first["x"], showgrid=False)
+    chart.update_yaxes(first["y"], autorange="reversed", showgrid=False)
+    if not menu:
+        return Chart(f"{routes[0].method}: {routes[0].title}", chart)
+    buttons = [
+        {
+            "label": f"{rank}. {label(route.title)}",
+            "method": "update",
+            "args": [
+                {"z": [grid["z"]], "text": [grid["text"]]},
+                {f"{x}axis.{key}": ticks for x in "xy" for key, ticks in grid[x].items()},
+            ],
+        }
+        for rank, (route, grid) in enumerate(zip(routes, grids, strict=True), 1)
+    ]
+    place = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "bottom", "pad": {"b": 8}}
+    chart.update_layout(updatemenus=[{"buttons": buttons, "bgcolor": "white"} | place], margin_t=50)
+    return Chart(f"{routes[0].method}: choose an order, by rank", chart)
+
+
+def forgetting(results: Results) -> Section | None:
+    changes = _changes_since_learnt(results)
+    charts = [_curves(results, changes)] if changes else []
+    if trade_off := _trade_off(results):
+        charts.append(trade_off)
+    return Section("Forgetting", charts=charts) if charts else None
+
+
+Changes = dict[str, dict[str, dict[int, list[float]]]]  # by domain, method and stages since
+
+
+def _changes_since_learnt(results: Results) -> Changes:
+    found: Changes = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for route in (route for routes in results.sequences.values() for route in routes):
+        stages = route.by_stage
+        for domain in route.at_the_end:
+            if (learnt := route.learns(domain) or 0) in stages and learnt < max(stages):
+                for stage in range(learnt, max(stages) + 1):
+                    change = stages[stage][domain] - stages[learnt][domain]
+                    found[domain][route.method][stage - learnt].append(change)
+    return {name: found[name] for name in results.domains if name in found}
+
+
+def _curves(results: Results, changes: Changes) -> Chart:
+    chart, places = panels(list(changes), "stages since it was learnt", "change in BLEU")
+    for place, methods in zip(places, changes.values(), strict=True):
+        for method, by_age in methods.items():
+            ages, values = list(by_age), list(by_age.values())
+            colour = colour_of(method, results.methods)
+            common = {"name": label(method), "legendgroup": label(method), **place}
+            chart.add_scatter(
+                x=ages + ages[::-1],
+                y=[*map(max, values), *map(min, values[::-1])],
+                mode="none",
+                fill="toself",
+                fillcolor=colour,
+                opacity=0.14,
+                hoverinfo="skip",
+                showlegend=False,
+                **common,
+            )
+            is_new = all(each.name != label(method) or not each.showlegend for each in chart.data)
+            means = [round(fmean(each), 2) for each in values]
+            chart.add_scatter(x=ages, y=means, line_color=colour, showlegend=is_new, **common)
+    chart.update_xaxes(dtick=1).update_yaxes(matches="y", zeroline=True, zerolinecolor=GREY)
+    caption = "Each domain since its own stage"
+    if any(len(routes) > 1 for routes in results.sequences.values()):
+        caption += ": the mean over orders, in a band from the worst to the best"
+    return Chart(caption, chart.update_layout(showlegend=True), is_wide=True)
+
+
+def _trade_off(results: Results) -> Chart | None:
+    """Orders that end on other domains compare only by their gains."""
+    base, chart = mean_by_domain(results.base.values()), figure(height=380)
+    for method, routes in results.sequences.items():
+        gains = [{x: y - base.get(x, 0) for x, y in each.at_the_end.items()} for each in routes]
+        points = [(x.title, old_and_new(y, x.order)) for x, y in zip(routes, gains, strict=True)]
+        drawn = [(title, *point) for title, point in points if point]
+        chart.add_scatter(
+            x=[round(new, 2) for _, _, new in drawn],
+            y=[round(old, 2) for _, old, _ in drawn],
+            hovertext=[label(title) for title, _, _ in drawn],
+            name=label(method),
+            mode="markers",
+            marker={"color": colour_of(method, results.methods), "size": 9, "opacity": 0.8},
+        )
+    if sum(len(each.x) for each in chart.data) < 2:
+        return None
+    measure = "gain over base" if base else "BLEU"
+    chart.update_xaxes(title_text=f"{measure} on the last domain")
+    chart.update_yaxes(title_text=f"{measure} on the old domains").update_layout(showlegend=True)
+    return Chart("Old against new, at the end of each order. Up and right is better", chart, True)
+
+
+def rounds(results: Results) -> Section | None:
+    routes = [each for each in results.routes if each.rows[0]["datastore"]]
+    if not routes:
+        return None
+    chart, places = panels(results.domains, "round", "BLEU")
+    for place, domain in zip(places, results.domains, strict=True):
+        for route in routes:
+            scores = {n: each[domain] for n, each in route.by_stage.items() if domain in each}
+            kept = {row["stage"] for row in route.finals if row["domain"] == domain}
+            if domain in results.base:
+                scores = {0: results.base[domain]["bleu"]} | scores
+            chart.add_scatter(
+                x=list(scores),
+                y=[round(each, 2) for each in scores.values()],
+                name=label(route.method),
+                legendgroup=label(route.method),
+                showlegend=place is places[0],
+                line_color=colour_of(route.method, results.methods),
+                marker_size=[13 if stage in kept else 6 for stage in scores],
+                marker_opacity=1,
+                **place,
+            )
+    caption = "A large dot is the round that was kept" + ", and 0 is the base model" * bool(
+        results.base
+    )
+    chart.update_xaxes(dtick=1).update_layout(showlegend=True)
+    return Section("BLEU by round", charts=[Chart(caption, chart, is_wide=True)])

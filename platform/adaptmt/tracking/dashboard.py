@@ -1,0 +1,59 @@
+"""`adaptmt ui`: links to the ready-made views, and a server for them on loopback."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from mlflow.exceptions import MlflowException
+
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.tracking import server, views
+from adaptmt.tracking.runs import Runs
+
+MOST_LINKS = 5
+
+
+def show(output: Path, port: int) -> None:
+    require(
+        server.is_tracked(output), f"{output} holds no {server.DATABASE}: run a job into it first."
+    )
+    runs, address = Runs(output), server.team_url() or f"http://127.0.0.1:{port}"
+    try:
+        links = [(x.info.run_name, views.publish(runs, x)) for x in runs.parents()[:MOST_LINKS]]
+    except MlflowException as error:
+        cause = server.without_credentials(str(error).splitlines()[0])
+        raise AdaptmtError(f"MLflow failed: {cause}") from None
+    require(bool(links), f"MLflow has no runs of {output}: run a job into it first.")
+    if not server.team_url():
+        _require_free(port)
+    for name, link in links:
+        print(f"{name}: {address}{link}")
+    if not server.team_url():
+        print("The server takes a few seconds to start. Ctrl-C stops it.", flush=True)
+        _serve(output, port)
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise AdaptmtError(f"cannot use port {port}: {error.strerror}. Set --port.") from None
+
+
+def _serve(output: Path, port: int) -> NoReturn:
+    """Become the server. The URI may hold a password, so it stays off the command line."""
+    options = {
+        "--default-artifact-root": (output.resolve() / server.ARTIFACTS).as_uri(),
+        "--host": "127.0.0.1",
+        "--port": port,
+        "--workers": 1,
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts"]
+    command += [f"{name}={value}" for name, value in options.items()]
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": server.team_uri() or server.local_uri(output),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    os.execve(sys.executable, command, os.environ | settings)

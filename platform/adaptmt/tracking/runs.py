@@ -1,0 +1,136 @@
+"""The MLflow runs of an output.
+
+Runs are found again by a key in their tags, and only what they lack is logged. So logging can be
+repeated at any time, and catches up after an interruption.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run
+from mlflow.exceptions import MlflowException
+
+from adaptmt.experiments.store import RESULTS, SUMMARY
+from adaptmt.tracking import server
+
+KEY_TAG, RESULTS_TAG, PARENT_TAG = "adaptmt.key", "adaptmt.results", "mlflow.parentRunId"
+
+Points = dict[tuple[str, int], float]  # by metric name and step
+
+log = logging.getLogger(__name__)
+
+
+class Runs:
+    def __init__(self, output: Path) -> None:
+        self.output, self.is_reachable = output.resolve(), True
+        self.opened: dict[str, Run] = {}  # by key
+
+    @contextmanager
+    def best_effort(self) -> Iterator[None]:
+        """The store holds the results, so no work ends because MLflow is down."""
+        try:
+            yield
+        except (MlflowException, OSError) as error:
+            self.is_reachable = False
+            cause = server.without_credentials(str(error).splitlines()[0])
+            log.warning("MLflow failed, and will catch up when the command is run again: %s", cause)
+
+    @cached_property
+    def client(self) -> MlflowClient:
+        return MlflowClient(server.team_uri() or server.local_uri(self.output))
+
+    @cached_property
+    def experiment(self) -> str:
+        if found := self._find_experiment():
+            return found
+        # Only a server has a place of its own for artifacts. Left alone they would go to ./mlruns.
+        artifacts = None if server.team_url() else (self.output / server.ARTIFACTS).as_uri()
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(self._experiment_name, artifacts, kind)
+
+    def open(self, key: str, name: str, params: dict[str, Any], parent: Run | None = None) -> Run:
+        if key not in self.opened:
+            found = self.client.search_runs([self.experiment], f"tags.`{KEY_TAG}` = '{key}'")
+            tags = {KEY_TAG: key} | ({PARENT_TAG: parent.info.run_id} if parent else {})
+            run = found[0] if found else self.client.create_run(self.experiment, None, tags, name)
+            # Params cannot change, and a rerun may bring other paths or another worker count.
+            missing = [
+                Param(each, value if isinstance(value, str) else json.dumps(value))
+                for each, value in params.items()
+                if each not in run.data.params
+            ]
+            self.client.log_batch(run.info.run_id, params=missing)
+            self.opened[key] = run
+        return self.opened[key]
+
+    def tagged(self, tag: str, value: str) -> list[Run]:
+        """Newest first, and at most a thousand."""
+        return self._search(f"tags.`{tag}` = '{value}'")
+
+    def parents(self) -> list[Run]:
+        """The run of each job and sweep, newest first."""
+        return self._search(f"tags.`{KEY_TAG}` != '' AND tags.`{PARENT_TAG}` IS NULL")
+
+    def log_points(self, run: Run, points: Points) -> None:
+        run_id, names = run.info.run_id, {name for name, _ in points}
+        logged = {
+            (metric.key, metric.step)
+            for name in names & set(self.client.get_run(run_id).data.metrics)
+            for metric in self.client.get_metric_history(run_id, name)
+        }
+        now = int(1000 * time.time())
+        new = [Metric(k[0], value, now, k[1]) for k, value in points.items() if k not in logged]
+        self.client.log_batch(run_id, metrics=new)
+
+    def set_status(self, run: Run, status: str) -> None:
+        if run.info.status in (status, "FINISHED"):
+            return
+        if status == "RUNNING":
+            self.client.update_run(run.info.run_id, status)
+        else:
+            self.client.set_terminated(run.info.run_id, status)
+        self.opened[run.data.tags[KEY_TAG]] = self.client.get_run(run.info.run_id)
+
+    def log_results(self, run: Run) -> None:
+        if run.data.tags.get(RESULTS_TAG) != self._results_digest():
+            for name in (RESULTS, SUMMARY):
+                self.client.log_artifact(run.info.run_id, str(self.output / name))
+            self.client.set_tag(run.info.run_id, RESULTS_TAG, self._results_digest())
+
+    def attach(self, path: Path) -> int:
+        """To the runs that hold the output's present results. Returns how many there are."""
+        if not server.is_tracked(self.output):
+            return 0
+        runs = self.tagged(RESULTS_TAG, self._results_digest())
+        if not server.team_uri():  # the runs of a copied output still point into the original
+            runs = [x for x in runs if x.info.artifact_uri.startswith(f"{self.output.as_uri()}/")]
+        for run in runs:
+            self.client.log_artifact(run.info.run_id, str(path))
+        return len(runs)
+
+    @property
+    def _experiment_name(self) -> str:
+        return os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"adaptmt {self.output.name}"
+
+    def _find_experiment(self) -> str | None:
+        found = self.client.get_experiment_by_name(self._experiment_name)
+        return found.experiment_id if found else None
+
+    def _search(self, condition: str) -> list[Run]:
+        if server.team_uri():
+            experiments = list(filter(None, [self._find_experiment()]))
+        else:  # all of it is this output's, under whatever names the folder has had
+            experiments = [each.experiment_id for each in self.client.search_experiments()]
+        return self.client.search_runs(experiments, condition) if experiments else []
+
+    def _results_digest(self) -> str:
+        return hashlib.sha256((self.output / RESULTS).read_bytes()).hexdigest()
