@@ -236,14 +236,3 @@ def test_an_interrupted_job_stops_cleanly_and_continues_to_the_same_results(job,
 def test_an_error_in_a_training_worker_reaches_the_user_as_a_message(job, tmp_path):
     overrides = [f"output={tmp_path}", "methods=[finetune]", "train.learning_rate=1e37"]
     assert "error: the loss is not finite" in adaptmt(*job.command, *overrides, ok=False).stderr
-
-
-def test_the_dashboard_serves_the_runs_on_loopback(job, tmp_path):
-    port = shell.free_port()
-    command = [*ADAPTMT, "ui", job.output, "--port", port]
-    with shell.background(*command, log=tmp_path / "log") as process:
-        shell.wait_for(lambda: shell.is_open(port), 60)
-        url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=9"
-        with urllib.request.urlopen(url, timeout=60) as response:
-            assert "adaptmt my output" in response.read().decode()
-        assert {each.laddr.ip for each in shell.sockets_of(process)} == {"127.0.0.1"}

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from statistics import fmean
 
 import pytest
 import torch
@@ -17,9 +18,10 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import MANIFEST, Datastore
 from adaptmt.knn.editing import add_pairs, remove_pairs
+from adaptmt.knn.forcing import forced
 from adaptmt.knn.mixing import Mixing, mix
 from adaptmt.knn.retriever import Retriever
-from adaptmt.knn.screening import FitSettings, screen
+from adaptmt.knn.screening import FitSettings, promise, screen
 from stores import TRUSTING, translate
 from tiny_models import PAIRS, SOURCES
 
@@ -86,6 +88,22 @@ def test_screening_trusts_a_store_as_far_as_it_helps(t5, tmp_path):
     assert [each.lambda_ for each in likeliest(dev, "same")] == [0.7, 0.8, 0.9]
     assert [each.lambda_ for each in likeliest([("Salt.", "x y z")], "useless")] == [0.1, 0.2, 0.3]
     assert likeliest(dev, "fixed", k=3, tau=7.0, lambda_=0.25) == [Mixing(3, 7.0, 0.25)]
+
+
+def test_one_retrieval_gives_each_setting_what_its_own_mixture_gives(t5, tmp_path):
+    stores.build(t5, PAIRS[:30], tmp_path, TRUSTING)
+    retriever, dev = Retriever(Datastore.open(tmp_path), t5.device), PAIRS[27:34]
+    grid = [FitSettings(k, tau, x) for k in (1, 4, 16) for tau in (0.5, 50) for x in (0, 0.3, 0.8)]
+    (chunk,) = forced(t5, t5.vocabulary.examples(dev))
+    found = promise(t5, retriever, dev, grid)
+    for each, (likelihood, accuracy) in zip(grid, found, strict=True):
+        distances, _, tokens = retriever.search(chunk.queries.states, each.k)
+        votes = (-distances / each.tau).softmax(1) * each.lambda_
+        mixed = ((1 - each.lambda_) * chunk.log_probs.exp()).scatter_add(1, tokens, votes)
+        by_target = mixed.gather(1, chunk.targets).log().tolist()
+        assert likelihood == pytest.approx(fmean(x for (x,) in by_target), abs=1e-4)
+        assert accuracy == pytest.approx(fmean((mixed.argmax(1) == chunk.targets[:, 0]).tolist()))
+    assert len({each.accuracy for each in found}) > 3
 
 
 def test_an_exported_store_stands_alone_and_knows_its_model(t5, load_model, tmp_path):

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from adaptmt.errors import AdaptmtError
+from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.scheduler import execute, unfinished
 from adaptmt.experiments.step import Part, Step, in_order
 from adaptmt.experiments.store import Store, summary_of
@@ -75,6 +75,23 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
     with pytest.raises(AdaptmtError, match="has format 2"):
         run(tmp_path)
     assert (manifest.parent / "c").exists()
+
+
+def test_a_failed_step_holds_up_only_what_needs_it(tmp_path):
+    store, failures = Store(tmp_path), {}
+    others = [Letters(each) for each in ("w", "x", "y")]
+
+    def run_wave(_, wave):
+        for part in unfinished(wave):
+            require(part.target.name != "b", "no room for b")
+            part.run()
+
+    steps = in_order([GOAL, *others])
+    list(execute(steps, store, run_wave, failures=failures))
+    assert {name: str(error) for name, error in failures.items()} == {
+        GOAL.after.name: "no room for b"
+    }
+    assert list(filter(store.is_done, steps)) == others
 
 
 def test_a_second_job_on_one_output_is_refused(tmp_path):

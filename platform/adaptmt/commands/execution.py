@@ -31,6 +31,7 @@ class Workers(ExitStack):
     def runner(self) -> RayRunner:
         for model in self.models:
             model.all_files()  # downloads here, where the user sees the progress
+        self.store.clear_up()
         self.enter_context(noise_to(self.log))
         return RayRunner(self.resources, self.enter_context(cluster.connect()))
 

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 from adaptmt.commands import tables
@@ -39,7 +38,11 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
         ongoing = Sweep(design, store, workers.finish, on_news)
         record, status = ongoing.record, "RUNNING"
         try:
-            _search(ongoing, workers)
+            if not record.is_searched:
+                count = workers.runner.workers
+                from adaptmt.runtime import tune  # only once Ray's settings are in place
+
+                tune.search(ongoing, count)
             best = _write_best(design, record, workers)
         except BaseException as error:
             status = status_after(error)
@@ -53,23 +56,6 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
     tables.print_trials(record)
     print(f"Trial {record.ranked[0].number} wins, and is the job in {design.job.output / BEST}\n")
     print_results(finished)
-
-
-def _search(ongoing: Sweep, workers: Workers) -> None:
-    design, record = ongoing.design, ongoing.record
-    if record.is_searched:
-        return
-    count = workers.runner.workers
-    from adaptmt.runtime import tune  # only once Ray's settings are in place
-
-    if design.search == "optuna":
-        tune.try_with_optuna(ongoing, count)
-    else:
-        tune.try_points(ongoing, design.points(), design.rungs, count)
-    for points in chain(ongoing.reprieves(), ongoing.confirmations()):
-        tune.try_points(ongoing, points, 0, count)
-    record.is_searched = True
-    record.save(workers.store.output)
 
 
 def _write_best(design: Design, record: Record, workers: Workers) -> Path:

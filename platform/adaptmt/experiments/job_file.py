@@ -207,7 +207,7 @@ def _explain(problem: Any, places: dict[str, str], path: Path) -> str:
     if problem["type"] == "missing" and len(names) == 1:
         return f"{path}: the key {names[0]!r} is required."
     # A section's own checks begin their message with the key at fault.
-    for key in (".".join(names[:2]), ".".join([*names[:1], cause.split()[0]]), *names[:1]):
+    for key in (".".join([*names, cause.split()[0]][:2]), *names[:1]):
         if key in places:
             if problem["type"] == "value_error":
                 return f"{places[key]}: {cause}."

@@ -70,6 +70,11 @@ class Store:
         self._done.discard(step.name)
         remove(step.folder(self.root))
 
+    def clear_up(self) -> None:
+        """Remove the hidden working folders that a killed run left to Ray Train and Tune."""
+        for folder in filter(Path.is_dir, list(self.root.glob(".*"))):
+            remove(folder)
+
     def lock(self) -> AbstractContextManager[None]:
         refusal = f"another job is using {self.output}. Wait for it, or choose another output."
         return exclusively(self.root / ".lock", refusal)

@@ -53,8 +53,8 @@ def section(results: Results) -> Section | None:
     baseline = next((each for each in methods if each.name == results.baseline), None)
     text = (
         "Mean BLEU over the domains at the end, and over a method's orders and seeds. Bars are 95% "
-        "intervals from 1,000 resamples of the sentences. They can overlap where the paired gain in "
-        "the table is clear of zero."
+        "intervals from 1,000 resamples of the sentences. They can overlap where the paired gain "
+        "in the table is clear of zero."
         if results.has_texts
         else "This output is from an earlier release. For intervals and changed sentences, run its "
         "job again, which redoes no work."

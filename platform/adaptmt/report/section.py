@@ -80,7 +80,11 @@ def heat(values: Sequence[Sequence[float | None]], limit: float, legend: str) ->
         zmin=-(limit or 1),
         zmax=limit or 1,
         colorscale=[[0, "#e8836a"], [0.5, "#f7f7f7"], [1, "#5ba3d0"]],
-        colorbar={"title": {"text": legend, "side": "right"}, "thickness": 10, "outlinewidth": 0},
+        colorbar={
+            "title": {"text": legend, "side": "right", "font": {"size": 13, "color": GREY}},
+            "thickness": 10,
+            "outlinewidth": 0,
+        },
         texttemplate="%{text}",
         textfont={"color": "#111827"},
         hoverinfo="skip",
@@ -90,5 +94,6 @@ def heat(values: Sequence[Sequence[float | None]], limit: float, legend: str) ->
 
 
 def _styled(chart: go.Figure, height: int) -> go.Figure:
-    axes = {"automargin": True, "gridcolor": "#eceef1", "zeroline": False, "title_standoff": 10}
+    title = {"standoff": 10, "font": {"size": 13, "color": GREY}}
+    axes = {"automargin": True, "gridcolor": "#eceef1", "zeroline": False, "title": title}
     return chart.update_layout(STYLE, height=height).update_xaxes(**axes).update_yaxes(**axes)

@@ -11,7 +11,7 @@ from sacrebleu.metrics import CHRF
 from adaptmt.experiments.results import Row
 from adaptmt.report.results import Results, Route
 from adaptmt.report.section import Section
-from adaptmt.report.tables import Number, Table
+from adaptmt.report.tables import Cell, Number, Table
 
 CASES = 3  # that got worse, and as many that got better, for each method
 FULL_LENGTH = (
@@ -63,7 +63,7 @@ def section(results: Results) -> Section | None:
     if not cases:
         return None
     columns = ["method", "domain", "step", "chrF change", "source", "reference", "before", "after"]
-    rows = [
+    rows: list[list[Cell]] = [
         [
             x.method,
             x.domain,

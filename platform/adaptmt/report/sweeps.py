@@ -23,10 +23,10 @@ def section(record: Record, name: str) -> Section:
     if ranked := record.ranked:
         verb = "chose" if record.is_searched else "is unfinished, and so far favours"
         found.finding = (
-            f"The sweep {record.name} {verb} {ranked[0].title.partition(': ')[2]}, with "
+            f"The sweep {record.name} {verb} {ranked[0].description}, with "
             f"{ranked[0].objective:.1f} {METRICS[record.metric]} on dev."
         )
-        found.charts = [*_trade_off(record), _by_key(record)]
+        found.charts = _trade_off(record) + ([_by_key(record)] if len(ranked) > 1 else [])
     return found
 
 
@@ -80,9 +80,10 @@ def _trade_off(record: Record) -> list[Chart]:
             x=[round(new_score, 2) for _, (_, new_score) in own],
             y=[round(old_score, 2) for _, (old_score, _) in own],
             name="stopped early" if name == "stopped" else name,
-            mode="markers+text" if name != "stopped" and len(own) <= MOST_LABELLED else "markers",
+            mode="markers+text" if len(own) <= MOST_LABELLED else "markers",
             text=list(map(label, values)),
             textposition="top center",
+            textfont_color=colour,
             cliponaxis=False,
             hovertext=[label(trial.title) for trial, _ in own],
             marker={"color": colour, "symbol": symbol, "size": size},

@@ -9,6 +9,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import ray
@@ -29,11 +30,22 @@ SETTINGS = {
 }
 
 
-def try_points(sweep: Sweep, points: Sequence[Point], rungs: int, workers: int) -> None:
+def search(sweep: Sweep, workers: int) -> None:
+    design = sweep.design
+    if design.search == "optuna":
+        _try_with_optuna(sweep, workers)
+    else:
+        _try_points(sweep, design.points(), design.rungs, workers)
+    for points in chain(sweep.reprieves(), sweep.confirmations()):
+        _try_points(sweep, points, 0, workers)
+    sweep.conclude()
+
+
+def _try_points(sweep: Sweep, points: Sequence[Point], rungs: int, workers: int) -> None:
     _fit(sweep, {"point": tune.grid_search(list(points))}, rungs, workers)
 
 
-def try_with_optuna(sweep: Sweep, workers: int) -> None:
+def _try_with_optuna(sweep: Sweep, workers: int) -> None:
     """Recorded trials are replayed first, which takes no work, so that Optuna knows them."""
     design = sweep.design
     axes = {

@@ -1,6 +1,7 @@
 """Reading a space file, and the overrides that belong to it."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,6 +139,7 @@ def _values(line: str, value: Any, place: str) -> tuple[Any, ...] | Range:
     require(
         set(value) <= {*RANGE_ENDS, "log"}
         and {type(low), type(high)} <= {int, float}
+        and math.isfinite(high - low)
         and isinstance(log, bool),
         f"{place}: a range is written {{min: 0.1, max: 1.0}}, with `log: true` if you wish.",
     )

@@ -91,6 +91,11 @@ class Sweep:
             for place, trial in trials.items():
                 decoded[place] = -math.inf if trial.objective is None else trial.objective
 
+    def conclude(self) -> None:
+        """A trial that is still running lost its actor, and the next run takes it up."""
+        self.record.is_searched = all(each.status != "running" for each in self.record.trials)
+        self.record.save(self.store.output)
+
     def _identity(self, point: Point) -> str:
         return repr(self.design.space.settings(point))
 

@@ -28,12 +28,18 @@ class Trial:
     error: str | None = None
 
     @property
-    def title(self) -> str:
-        values = (
-            text_of(key, value) if key in ("orders", "methods") else f"{key}={text_of(key, value)}"
-            for key, value in self.settings.items()
+    def description(self) -> str:
+        """Short, since MLflow's list of runs is narrow."""
+        endings = [key.rpartition(".")[2] for key in self.settings]
+        names = endings if len(set(endings)) == len(endings) else list(self.settings)
+        return " ".join(
+            text_of(key, value) if key in ("orders", "methods") else f"{name}={text_of(key, value)}"
+            for name, (key, value) in zip(names, self.settings.items(), strict=True)
         )
-        return " ".join([f"trial {self.number}:", *values])
+
+    @property
+    def title(self) -> str:
+        return f"trial {self.number}: {self.description}"
 
 
 @dataclass

@@ -1,0 +1,86 @@
+"""A sweep through the command line on two CPUs: killed, continued, and looked at."""
+
+import json
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from mlflow import MlflowClient
+
+import browser
+import in_process
+import shell
+from adaptmt.experiments.job_file import load_job
+from shell import ADAPTMT, ROOT, adaptmt, results_of
+
+# The last alpha makes the loss infinite, so that trial fails in a training worker.
+SPACE = ["--space", ROOT / "tune_spaces/alpha_beta.yaml", "scd.alpha=[1,9,1e39]", "scd.beta=0"]
+
+
+def manifests(output):
+    return {path: path.stat().st_mtime_ns for path in output.glob("steps/*/manifest.json")}
+
+
+@pytest.fixture(scope="module")
+def sweep(model_folder, tmp_path_factory):
+    output = tmp_path_factory.mktemp("sweep") / "out"
+    job = [f"model={model_folder('flan-t5')}", f"output={output}", "domains=[recipes,football]"]
+    command = ["sweep", ROOT / "jobs/scd.yaml", *SPACE, *in_process.QUICK, *job, "sweep.rungs=0"]
+    command += ["resources.workers=2", "decode.max_length_ratio=1"]
+    with shell.background(*ADAPTMT, *command, log=output.with_name("log")) as process:
+        shell.wait_for(lambda: manifests(output) or process.poll() is not None)
+    before = manifests(output)
+    done = adaptmt(*command)
+    (record,) = (json.loads(path.read_bytes()) for path in output.glob("sweeps/*/sweep.json"))
+    return SimpleNamespace(
+        command=command, output=output, before=before, done=done, trials=record["trials"]
+    )
+
+
+def test_it_continues_after_a_kill_and_outlives_a_failed_trial(sweep):
+    assert sweep.before and sweep.before.items() <= manifests(sweep.output).items()
+    assert [each["status"] for each in sweep.trials] == ["finished", "finished", "failed"]
+    assert "alpha=1e+39 -> failed: the loss is not finite" in sweep.done.stderr
+    kinds = Counter(path.parent.name.partition("-")[0] for path in manifests(sweep.output))
+    assert (kinds["stage"], kinds["teaching"]) == (1 + 2, 1)
+    assert not list(sweep.output.glob("steps/.t*"))
+
+
+def test_the_winner_alone_is_scored_on_test_and_best_yaml_runs_as_it_is(sweep):
+    best = max(sweep.trials[:2], key=lambda each: each["objective"])
+    assert load_job(sweep.output / "best.yaml").scd.alpha == best["settings"]["scd.alpha"]
+    labels = [json.loads(path.read_bytes())["label"] for path in manifests(sweep.output)]
+    rows = results_of(sweep.output)
+    assert len(rows) == 4 and {(row["method"], row["split"]) for row in rows} == {("scd", "test")}
+    assert sum(" test" in each for each in labels) == 2 * len(rows)  # a translation and a score
+    planned, _, finished, *_ = adaptmt("run", sweep.output / "best.yaml").stderr.split()
+    assert planned == finished and results_of(sweep.output) == rows
+
+
+def test_mlflow_has_each_trial_once(sweep):
+    client = MlflowClient(f"sqlite:///{sweep.output}/mlflow.db")
+    (parent,) = client.search_runs(["1"], "run_name = 'sweep alpha_beta'")
+    runs = client.search_runs(["1"], f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'")
+    found = [(x.info.run_name, x.info.status, x.data.metrics.get("trial/objective")) for x in runs]
+    assert sorted(found) == [
+        ("trial 1: alpha=1", "FINISHED", sweep.trials[0]["objective"]),
+        ("trial 2: alpha=9", "FINISHED", sweep.trials[1]["objective"]),
+        ("trial 3: alpha=1e+39", "FAILED", None),
+        ("winner: scd recipes > football", "FINISHED", None),
+    ]
+    assert parent.info.status == "FINISHED"
+
+
+@browser.needs_chromium
+def test_its_view_has_parallel_coordinates_and_its_report_old_against_new(sweep, tmp_path):
+    adaptmt("report", sweep.output)
+    url = (sweep.output / "report.html").as_uri()
+    with browser.opened(url, url) as page:
+        chart = page.locator("figure", has_text="Old against new, across scd.alpha")
+        chart.locator(".point").nth(1).wait_for()
+        assert sorted(chart.locator(".textpoint").all_text_contents()) == ["1", "9"]
+        assert page.problems == []
+    with browser.dashboard(sweep.output, tmp_path / "log", "sweep alpha_beta") as (page, _):
+        axes = page.locator(".parcoords .dimension")
+        axes.nth(1).wait_for(state="attached")
+        assert axes.locator(".label").all_text_contents() == ["scd.alpha", "trial/objective"]

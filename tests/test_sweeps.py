@@ -1,0 +1,235 @@
+"""Sweeps on a real Ray Tune. Steps run in this process, which saves starting workers."""
+
+import math
+import shutil
+from collections import Counter
+from functools import partial
+
+import pytest
+import sacrebleu
+import torch
+from safetensors.torch import load_file
+
+import in_process
+from adaptmt.corpus.domain import SAMPLE
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.job_file import load_job, write_entries
+from adaptmt.experiments.plans.job import plan_job
+from adaptmt.experiments.scheduler import execute, unfinished
+from adaptmt.experiments.step import in_order
+from adaptmt.experiments.steps.training import Pause
+from adaptmt.experiments.store import Store, summary_of
+from adaptmt.experiments.sweeps.design import Design
+from adaptmt.experiments.sweeps.screening import next_to_decode, rank
+from adaptmt.experiments.sweeps.sweep import Question, Sweep
+from adaptmt.knn.screening import Promise
+from adaptmt.runtime import cluster
+from shell import ROOT
+
+TWO = ["domains=[recipes,football]", "train.steps=6", "decode.max_length_ratio=1"]
+
+
+@pytest.fixture(scope="module")
+def search():
+    with cluster.connect():
+        from adaptmt.runtime import tune
+
+        yield partial(tune.search, workers=2)
+
+
+@pytest.fixture
+def start(model_folder, tmp_path):
+    """Opens the sweep of a space. `built` lists the steps of each wave that it runs."""
+
+    def open_sweep(space, *overrides, job="scd.yaml", before=lambda step: None):
+        (tmp_path / "space.yaml").write_text(space)
+        model, store, built = model_folder("flan-t5"), Store(tmp_path / "out"), []
+        shared = [f"model={model}", f"reverse_model={model}", f"output={store.output}"]
+        quick = [each for each in in_process.QUICK if each.partition("=")[0] not in space]
+        settings = [*quick, *shared, *overrides]
+        design = Design(ROOT / "jobs" / job, tmp_path / "space.yaml", settings)
+
+        def run(_, wave):
+            for step, parts in wave.items():
+                before(step)
+                built.append(step)
+                for part in unfinished({step: parts}):
+                    part.run()
+
+        def finish(steps, failures):
+            list(execute(steps, store, run, failures=failures))
+
+        sweep = Sweep(design, store, finish, lambda trial: None)
+        sweep.built = built
+        store.root.mkdir(parents=True, exist_ok=True)
+        return sweep
+
+    return open_sweep
+
+
+def kinds(sweep):
+    assert len({step.name for step in sweep.built}) == len(sweep.built)
+    return Counter(step.kind for step in sweep.built)
+
+
+def rerun_of_winner(sweep, tmp_path):
+    """The steps that best.yaml would have to add, and its mean on dev."""
+    best = sweep.record.ranked[0]
+    write_entries(tmp_path / "best.yaml", sweep.design.entries(best.point | best.chosen), "")
+    job = load_job(tmp_path / "best.yaml", ["eval.splits=[dev]", "eval.stages=last"])
+    plan, store = plan_job(job).as_far_as_known(sweep.store), sweep.store
+    scores = [x.score for course in plan.courses for x in course.measurements]
+    mean = sum(summary_of(each, store.root)["bleu"] for each in scores) / len(scores)
+    return [step for step in plan.steps if not store.is_done(step)], mean
+
+
+def test_asha_stops_the_worse_trials_and_shared_steps_are_built_once(start, search, tmp_path):
+    sweep = start("scd.alpha: [0.1, 8]\nscd.beta: [0.1, 8]", *TWO)
+    search(sweep)
+    trials, counts = sweep.record.trials, kinds(sweep)
+    assert len({each.checks[0] for each in trials}) == 4
+    leader = max(trials, key=lambda each: each.checks[0])
+    assert [each.status for each in trials if each is not leader] == ["stopped"] * 3
+    # The first stage, the new domain's own model, and the second stage of the one that went on.
+    assert (counts["stage"], counts["teaching"], counts["pause"]) == (3, 1, 4)
+    assert rerun_of_winner(sweep, tmp_path) == ([], pytest.approx(leader.objective))
+    left = Counter(path.name.partition("-")[0] for path in sweep.store.root.iterdir())
+    assert (left["stage"], left["pause"]) == (3, 0)
+    assert not list(sweep.store.root.rglob("checkpoint.pt"))
+
+
+def test_optuna_continues_after_an_interruption_and_repeats_no_work(start, search):
+    space = "train.learning_rate: {min: 1e-4, max: 1e-2, log: true}\nscd.feature: [mean, last]"
+    settings = [*TWO, "train.steps=2", "sweep.search=optuna", "sweep.trials=7", "sweep.rungs=0"]
+
+    def interrupt(step):
+        if first.record.ranked:
+            raise KeyboardInterrupt
+
+    first = start(space, *settings, before=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        search(first)
+    finished = first.record.ranked
+    second = start(space, *settings)
+    search(second)
+    assert len(finished) == 4 and len(second.record.ranked) == 7
+    assert all(each in second.record.trials for each in finished)
+    assert not {x.name for x in first.built} & {x.name for x in second.built}
+    assert start(space, *settings).record.is_searched
+
+
+def test_a_failed_trial_ends_nothing_and_is_tried_again_next_time(start, search):
+    def fail(step):
+        if step.kind == "stage" and step.train.learning_rate == 2e-3:
+            raise AdaptmtError("out of memory")
+
+    space = "train.learning_rate: [1e-3, 2e-3, 3e-3]\nsweep.rungs: 0"
+    sweep = start(space, "methods=[finetune]", "domains=[recipes]", before=fail)
+    search(sweep)
+    assert [(each.status, each.error) for each in sweep.record.trials] == [
+        ("finished", None),
+        ("failed", "out of memory"),
+        ("finished", None),
+    ]
+    again = start(space, "methods=[finetune]", "domains=[recipes]")
+    search(again)
+    assert (len(again.record.ranked), kinds(again)["stage"]) == (3, 1)
+
+
+def test_a_stopped_trial_goes_on_if_those_that_beat_it_fail(start, search):
+    def fail(step):
+        if step.kind == "stage" and not any(x.status == "failed" for x in sweep.record.trials):
+            raise AdaptmtError("out of memory")
+
+    space = "train.learning_rate: [1e-4, 3e-2]"
+    sweep = start(space, *TWO, "methods=[finetune]", "domains=[recipes]", before=fail)
+    search(sweep)
+    assert sorted(each.status for each in sweep.record.trials) == ["failed", "finished"]
+
+
+def test_retrieval_is_screened_once_over_one_set_of_stores(start, search, tmp_path):
+    space = (ROOT / "tune_spaces/lambda_k.yaml").read_text()
+    settings = ["domains=[recipes]", "knn.rounds=2", "knn.dev_limit=8", "sweep.decoded=5"]
+    sweep = start(space, *settings, "decode.max_length_ratio=1", job="iter_knn.yaml")
+    search(sweep)
+    counts, trials = kinds(sweep), sweep.record.trials
+    assert (counts["keys"], counts["grid"]) == (3, 1)  # there, back, and there again
+    assert len({each.description for each in trials}) == len(sweep.record.ranked) == 5
+    assert rerun_of_winner(sweep, tmp_path) == ([], max(each.objective for each in trials))
+
+
+def test_all_four_keys_screen_retrieval_on_each_trained_model(start, search, tmp_path):
+    space = (ROOT / "tune_spaces/alpha_beta_lambda_k.yaml").read_text()
+    sweep = start(space, *TWO, "sweep.trials=2", "sweep.decoded=2", "knn.dev_limit=8")
+    search(sweep)
+    best, trials = sweep.record.ranked[0], sweep.record.trials
+    assert set(best.settings) == {"scd.alpha", "scd.beta", "knn.lambda", "knn.k"}
+    assert sorted(each.status for each in trials) == ["finished", "finished", "stopped"]
+    assert (kinds(sweep)["keys"], kinds(sweep)["grid"]) == (2, 2)  # one model, two domains
+    assert rerun_of_winner(sweep, tmp_path) == ([], pytest.approx(best.objective))
+
+
+def test_trials_score_the_half_of_dev_that_was_not_distilled_on_and_read_no_test_set(
+    start, tmp_path
+):
+    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    for references in data.glob("*/test.de"):
+        references.write_bytes(b"\xff is no UTF-8, so reading this would fail")
+    sweep = start("scd.alpha: [1, 2]\nsweep.metric: chrf", *TWO, f"data={data}", "eval.limit=null")
+    (objective,) = sweep.answer([Question(sweep.design.points()[0], None)])
+
+    def translated(label):
+        (step,) = (x for x in sweep.built if x.kind == "translation" and x.label.startswith(label))
+        return dict(step.pairs(sweep.store.root))
+
+    def chrf(domain):
+        sides = ((data / domain / f"dev.{x}").read_text("utf-8").splitlines() for x in ("en", "de"))
+        references, found = dict(zip(*sides, strict=True)), translated(f"{domain} dev")
+        return sacrebleu.corpus_chrf([*found.values()], [[references[x] for x in found]]).score
+
+    taught, scored = set(translated("teacher")), set(translated("recipes dev"))
+    assert sorted([*taught, *scored]) == sorted((data / "recipes/dev.en").read_text().splitlines())
+    assert abs(len(taught) - len(scored)) <= 1
+    assert objective == pytest.approx((chrf("recipes") + chrf("football")) / 2)
+
+
+def test_a_rung_scores_only_the_domains_seen_so_far(start):
+    sweep = start("train.learning_rate: [1e-3, 2e-3]", "methods=[finetune]", "sweep.reduction=2")
+    sweep.answer([Question(sweep.design.points()[0], 0)])
+    (trial,), (pause,) = sweep.record.trials, (x for x in sweep.built if x.kind == "pause")
+    assert list(trial.scores) == trial.order[:2]
+    assert (pause.steps, kinds(sweep)["stage"]) == (2, 1)  # half of three stages of four steps
+
+
+@pytest.mark.parametrize("method", ["scd", "scd-plus", "lfr"])
+def test_pauses_change_no_weight_in_whatever_order_they_come(model_folder, tmp_path, method):
+    def weights(output, pauses):
+        job = [f"model={model_folder('marian')}", f"output={output}", f"methods=[{method}]"]
+        plan = in_process.plan(*job, *TWO, "train.dropout=0.1", "scd_plus.averaged=0.8")
+        stage, store = plan.courses[0].systems[2].weights, Store(output)
+        steps = [Pause(stage, each) for each in pauses]
+        in_process.finish((in_order([each]) for each in [*steps, stage]), store)
+        return [
+            load_file(x.folder(store.root) / "model/model.safetensors") for x in [*steps, stage]
+        ]
+
+    late, early, whole = weights(tmp_path / "a", [4, 2])
+    torch.testing.assert_close(
+        [early, late, whole], weights(tmp_path / "b", [2, 4]), rtol=0, atol=0
+    )
+    torch.testing.assert_close([whole], weights(tmp_path / "c", []), rtol=0, atol=0)
+    assert not all(map(torch.equal, late.values(), whole.values()))
+
+
+def test_likelihood_ranks_within_a_lambda_and_accuracy_between_them():
+    promises = [Promise(-1, 0.5), Promise(-2, 0.9), Promise(-4, 0.1), Promise(-3, 0.6)]
+    assert rank([0.2, 0.2, 0.5, 0.5], promises) == [3, 0, 2, 1]
+
+
+@pytest.mark.parametrize("peak", [0.1, 0.4, 0.7])
+def test_decoding_climbs_to_the_best_lambda_within_its_budget(peak):
+    lambdas = [0.3, 0.2, 0.4, 0.1, 0.5, 0.6, 0.7, 0.8] * 4
+    decoded = {0: -abs(lambdas[0] - peak)}
+    while places := next_to_decode(lambdas, decoded, 8):
+        decoded |= {n: -abs(lambdas[n] - peak) for n in places}
+    assert len(decoded) == 8 and math.isclose(max(decoded.values()), 0)
