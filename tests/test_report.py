@@ -81,12 +81,12 @@ def test_the_page_draws_every_chart_alone_and_shows_markup_as_text(job, tmp_path
         ]  # fmt: skip
         for chart in page.locator(".chart").all():
             chart.locator(".point, .hm image").first.wait_for(state="attached")
-        assert page.locator(".chart").count() == 8
+        assert page.locator(".chart").count() == 9
         assert set(DOMAINS) <= set(page.locator(".ytick text").all_text_contents())
         assert set(DOMAINS) <= set(page.locator("th").all_inner_texts())
         assert MARKUP in page.locator("dd").first.inner_text()
 
-        heat_map = page.locator("#section-3 .chart")
+        heat_map = page.locator("#section-3 .chart").first
         heat_map.locator(".updatemenu-header").click()
         heat_map.locator(".updatemenu-dropdown-button").last.click()
         order = table(job.output, "orders")[-1]["order"].lstrip("'").split(" > ")
@@ -158,7 +158,7 @@ def test_tables_agree_with_the_summary_and_hold_no_formula(job):
     assert ranked == pytest.approx(means, rel=1e-5)
     assert list(ranked.values()) == sorted(ranked.values(), reverse=True)
     for row in table(job.output, "methods"):
-        assert float(row["95% from"]) <= float(row["to"]) and "'=1+1" in row
+        assert float(row["95% low"]) <= float(row["95% high"]) and "'=1+1" in row
         assert (float(row["worker minutes"]) > 0) == (row["method"] != "base")
     assert all(row["source"].startswith(f"'{MARKUP}") for row in table(job.output, "sentences"))
     assert r"\%\_\&\textless{}b" in (job.output / "report-tables/orders.tex").read_text()

@@ -95,7 +95,8 @@ def _finding(results: Results, methods: list[_Method]) -> str:
     if gain := best.gain(others[0]):
         size, low, high = gain
         doubt = "" if low > 0 else ", which may be chance"
-        found += f" It leads {others[0].name} by {size:.1f} ({low:z.1f} to {high:.1f}){doubt}."
+        bounds = f"95% interval {low:z.1f} to {high:.1f}"
+        found += f" It leads {others[0].name} by {size:.1f} ({bounds}){doubt}."
     return found
 
 
@@ -141,8 +142,8 @@ def _costs(results: Results, methods: list[_Method]) -> list[Chart]:
 
 
 def _table(results: Results, methods: list[_Method], baseline: _Method | None) -> Table:
-    columns = ["method", "mean BLEU", "95% from", "to"]
-    columns += [f"gain on {results.baseline}", "gain from", "gain to", *results.domains]
+    columns = ["method", "mean BLEU", "95% low", "95% high"]
+    columns += [f"gain on {results.baseline}", "gain low", "gain high", *results.domains]
     columns += ["general text", "forgetting", "retention", "worker minutes"]
     rows = [
         [

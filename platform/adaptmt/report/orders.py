@@ -68,7 +68,7 @@ def _places(method: str, routes: list[Route]) -> Chart:
     chart = figure("its place in the order", height=110 + 36 * len(domains)).add_trace(cells)
     chart.update_xaxes(named_ticks([n + 1 for n in places]), showgrid=False)
     chart.update_yaxes(named_ticks(domains), autorange="reversed", showgrid=False)
-    return Chart(f"{method}: orders with a domain in each place, against the mean order", chart)
+    return Chart(f"{method}: what a domain's place adds to the final mean", chart)
 
 
 def _table(results: Results, methods: dict[str, list[Route]]) -> Table:

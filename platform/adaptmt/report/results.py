@@ -66,13 +66,12 @@ class Results:
         rows, summary = (_read(output / name) for name in (RESULTS, SUMMARY))
         self.split = "test" if any(row["split"] == "test" for row in rows) else "dev"
         self.rows = [row for row in rows if row["split"] == self.split]
-        self.baseline = next((row["baseline"] for row in summary if row["baseline"]), None)
 
         learnt = tuple({name for row in self.rows for name in row["order"]})
         routes: dict[tuple[str, Order], Route] = {}
         for row in self.rows:
             # Earlier releases did not mark general text.
-            row.setdefault("general", bool(learnt) and _is_extra(row, learnt))
+            row.setdefault("general", bool(learnt) and not stage_of(row["domain"], learnt))
             ordered = _kind(row) in ("joint", *SEQUENTIAL_METHODS)
             key = row["method"], tuple(row["order"]) if ordered else ()
             routes.setdefault(key, Route(*key)).rows.append(row)
@@ -83,6 +82,8 @@ class Results:
 
         self.routes = sorted(routes.values(), key=lambda each: -each.bleu)
         self.methods = list(dict.fromkeys(row["method"] for row in self.rows))
+        baselines = [*(row["baseline"] for row in summary), "finetune", "base"]
+        self.baseline = next((name for name in baselines if name in self.methods), None)
         self.domains = list(dict.fromkeys(x["domain"] for x in self.rows if not x["general"]))
         self.base = {row["domain"]: row for row in self.rows if row["method"] == "base"}
 
@@ -130,7 +131,3 @@ def _read(path: Path) -> list[Row]:
 
 def _kind(row: Row) -> str:
     return row.get("variant_of") or row["method"]
-
-
-def _is_extra(row: Row, learnt: Order) -> bool:
-    return stage_of(row["domain"], learnt) is None

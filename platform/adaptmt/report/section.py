@@ -86,7 +86,7 @@ def heat(values: Sequence[Sequence[float | None]], limit: float, legend: str) ->
             "outlinewidth": 0,
         },
         texttemplate="%{text}",
-        textfont={"color": "#111827"},
+        textfont={"color": "#111827", "size": 13},
         hoverinfo="skip",
         xgap=2,
         ygap=2,

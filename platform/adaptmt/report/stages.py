@@ -50,6 +50,9 @@ def heat_maps(results: Results) -> Section | None:
     text = f"BLEU of each domain after each stage. Colour is the change from {start}, and bold "
     text += "marks the domain just learnt."
     charts = [_heat_map(results.sequences[name], each, limit) for name, each in grids.items()]
+    for name, each in grids.items():
+        if len(grids) == 1 < len(each):  # there is room for the worst order beside the best
+            charts.append(_heat_map(results.sequences[name], each, limit, len(each) - 1))
     return Section("Stage by stage", text, charts=charts, table=table, is_table_shown=False)
 
 
@@ -72,8 +75,10 @@ def _grid(results: Results, route: Route) -> dict[str, Any]:
     }
 
 
-def _heat_map(routes: list[Route], grids: list[dict[str, Any]], limit: float) -> Chart:
-    first, menu = grids[0], 45 * (len(routes) > 1)
+def _heat_map(
+    routes: list[Route], grids: list[dict[str, Any]], limit: float, shown: int = 0
+) -> Chart:
+    first, menu = grids[shown], 45 * (len(routes) > 1)
     cells = heat(first["z"], limit, "change in BLEU").update(text=first["text"])
     chart = figure(y="after stage", height=110 + menu + 38 * len(first["z"])).add_trace(cells)
     chart.update_xaxes(first["x"], showgrid=False)
@@ -92,7 +97,8 @@ def _heat_map(routes: list[Route], grids: list[dict[str, Any]], limit: float) ->
         for rank, (route, grid) in enumerate(zip(routes, grids, strict=True), 1)
     ]
     place = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "bottom", "pad": {"b": 8}}
-    chart.update_layout(updatemenus=[{"buttons": buttons, "bgcolor": "white"} | place], margin_t=50)
+    menus = [{"buttons": buttons, "active": shown, "bgcolor": "white"} | place]
+    chart.update_layout(updatemenus=menus, margin_t=50)
     return Chart(f"{routes[0].method}: choose an order, by rank", chart)
 
 

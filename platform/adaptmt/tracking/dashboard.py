@@ -13,6 +13,7 @@ from adaptmt.tracking import server, views
 from adaptmt.tracking.runs import Runs
 
 MOST_LINKS = 5
+PAGE = 100  # runs. The browser keeps this setting, so no view can change it
 
 
 def show(output: Path, port: int) -> None:
@@ -21,7 +22,9 @@ def show(output: Path, port: int) -> None:
     )
     runs, address = Runs(output), server.team_url() or f"http://127.0.0.1:{port}"
     try:
-        links = [(x.info.run_name, views.publish(runs, x)) for x in runs.parents()[:MOST_LINKS]]
+        parents = runs.parents()[:MOST_LINKS]
+        links = [(each.info.run_name, views.publish(runs, each)) for each in parents]
+        is_long = any(len(runs.children(each)) > PAGE for each in parents)
     except MlflowException as error:
         cause = server.without_credentials(str(error).splitlines()[0])
         raise AdaptmtError(f"MLflow failed: {cause}") from None
@@ -30,6 +33,10 @@ def show(output: Path, port: int) -> None:
         _require_free(port)
     for name, link in links:
         print(f"{name}: {address}{link}")
+    if is_long:
+        print(
+            f"MLflow loads the best {PAGE} runs. For all, raise 'Runs per request' below the list."
+        )
     if not server.team_url():
         print("The server takes a few seconds to start. Ctrl-C stops it.", flush=True)
         _serve(output, port)

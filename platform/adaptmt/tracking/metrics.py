@@ -52,12 +52,17 @@ def points_of(course: Course, rows: list[Row], store: Store) -> Points:
 
 
 def summary_points(course: Course, summary: Sequence[Row]) -> Points:
-    """Retention, transfer and forgetting, at the course's last stage."""
+    """The final mean, retention, transfer and forgetting, at the course's last stage.
+
+    Where each domain has its own system, the mean is that of all the method's systems.
+    """
+    names = {"bleu": "final_bleu"} | {name: name for name in PROGRESS_MEASURES}
     return {
-        (f"{row['split']}/{row['measure']}", max(course.systems)): row["values"][place]
+        (f"{row['split']}/{names[row['measure']]}", max(course.systems)): row["values"][place]
         for row in summary
-        if row["measure"] in PROGRESS_MEASURES
-        and (row["method"], tuple(row["order"])) == (course.method, course.order)
+        if row["measure"] in names
+        and (row["method"], row["domain"]) == (course.method, None)
+        and tuple(row["order"]) in (course.order, ())
         for place, seed in enumerate(row["seeds"])
         if seed == course.job.seed
     }

@@ -72,9 +72,9 @@ class Runs:
             self.opened[key] = run
         return self.opened[key]
 
-    def tagged(self, tag: str, value: str) -> list[Run]:
-        """Newest first, and at most a thousand."""
-        return self._search(f"tags.`{tag}` = '{value}'")
+    def children(self, parent: Run) -> list[Run]:
+        """At most a thousand."""
+        return self._search(f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'")
 
     def parents(self) -> list[Run]:
         """The run of each job and sweep, newest first."""
@@ -110,7 +110,7 @@ class Runs:
         """To the runs that hold the output's present results. Returns how many there are."""
         if not server.is_tracked(self.output):
             return 0
-        runs = self.tagged(RESULTS_TAG, self._results_digest())
+        runs = self._search(f"tags.`{RESULTS_TAG}` = '{self._results_digest()}'")
         if not server.team_uri():  # the runs of a copied output still point into the original
             runs = [x for x in runs if x.info.artifact_uri.startswith(f"{self.output.as_uri()}/")]
         for run in runs:

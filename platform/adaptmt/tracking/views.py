@@ -9,6 +9,7 @@ from adaptmt.tracking.runs import PARENT_TAG, Runs
 
 SWEPT, OBJECTIVE = "swept", "trial/objective"
 MOST_CHARTS = 24  # in a section, since a tag holds 20,000 characters
+LINES = {"displayPoints": True, "lineSmoothness": 0}  # left unset, MLflow would smooth the scores
 
 Chart = dict[str, Any]
 
@@ -16,15 +17,19 @@ Chart = dict[str, Any]
 def publish(runs: Runs, parent: Run) -> str:
     """Lay out the runs of a job or a sweep. Returns the view's address below that of the server."""
     run_id, experiment = parent.info.run_id, parent.info.experiment_id
-    children = runs.tagged(PARENT_TAG, run_id)
+    children = runs.children(parent)
     metrics = sorted({name for run in children for name in run.data.metrics})
     swept = json.loads(runs.client.get_run(run_id).data.params.get(SWEPT, "[]"))
     split = "test" if any(name.startswith("test/") for name in metrics) else "dev"
-    ranking, forgetting = OBJECTIVE if swept else f"{split}/mean_bleu", f"{split}/forgetting"
+    # An unfinished job has no final scores yet.
+    rankings = OBJECTIVE, f"{split}/final_bleu"
+    ranking = next((name for name in rankings if name in metrics), f"{split}/mean_bleu")
+    forgetting = f"{split}/forgetting"
 
     def charts(kind: str, *prefixes: str) -> list[Chart]:
         names = [name for prefix in prefixes for name in metrics if name.startswith(prefix)]
-        return [{"type": kind, "metricKey": x, "displayPoints": True} for x in names[:MOST_CHARTS]]
+        style = LINES if kind == "LINE" else {}
+        return [{"type": kind, "metricKey": name} | style for name in names[:MOST_CHARTS]]
 
     by_stage = charts("LINE", f"{split}/bleu/", f"{split}/mean_bleu")
     if swept:
