@@ -1,11 +1,13 @@
 """Space files, and what a sweep makes of them before any work."""
 
 import re
+import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adaptmt.corpus.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job_file import job_from, job_keys, load_job, write_entries
 from adaptmt.experiments.sweeps.design import Design
@@ -133,6 +135,12 @@ def test_a_bad_space_is_refused_with_its_place_and_cause(design, space, message,
     with pytest.raises(AdaptmtError, match=re.escape(message)):
         design(space, TWO)
     assert not (tmp_path / "out").exists()
+
+
+def test_without_test_files_the_winner_is_scored_on_dev(design, tmp_path):
+    shutil.copytree(SAMPLE, tmp_path / "data", ignore=shutil.ignore_patterns("test.*"))
+    found = design("alpha_beta.yaml", f"data={tmp_path}/data")
+    assert job_from(found.entries({}), tmp_path).eval.splits == ("dev",)
 
 
 def test_every_key_that_shapes_a_system_can_be_swept(tmp_path):

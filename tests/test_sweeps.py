@@ -136,6 +136,19 @@ def test_a_failed_trial_ends_nothing_and_is_tried_again_next_time(start, search)
     assert (len(again.record.ranked), kinds(again)["stage"]) == (3, 1)
 
 
+def test_trials_under_way_leave_every_core_to_the_steps(start, search):
+    import ray  # the fixture has set it up by now
+
+    def watch(step):
+        if sweep.record.ranked:  # so trials have started
+            free.append(ray.available_resources().get("CPU"))
+
+    free, space = [], "decode.beam: [1, 2, 3, 4, 5, 6]"
+    sweep = start(space, "methods=[base]", "domains=[recipes]", before=watch)
+    search(sweep)
+    assert set(free) == {ray.cluster_resources()["CPU"]} and len(sweep.record.ranked) == 6
+
+
 def test_a_stopped_trial_goes_on_if_those_that_beat_it_fail(start, search):
     def fail(step):
         if step.kind == "stage" and not any(x.status == "failed" for x in sweep.record.trials):

@@ -50,11 +50,12 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
         finally:
             if record.trials:
                 log_trials(runs, design.job, record, record.trials, status)
+        console().print(f"Trial {record.ranked[0].number} wins. Scoring {best}")
         winner = plan_job(lasting(load_job(best)))
         finished = carry_out(workers, Mirror(record.name, winner, store, runs, within=record.key))
 
     tables.print_trials(record)
-    print(f"Trial {record.ranked[0].number} wins, and is the job in {design.job.output / BEST}\n")
+    print(f"The best as a job: {design.job.output / BEST}\n")
     print_results(finished)
 
 

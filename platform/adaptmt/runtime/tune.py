@@ -64,7 +64,10 @@ def _try_with_optuna(sweep: Sweep, workers: int) -> None:
 
 def _fit(sweep: Sweep, space: dict[str, Any], rungs: int, workers: int, **search: Any) -> None:
     os.environ.update(SETTINGS)
-    desk, reduction = Desk.remote(), sweep.design.settings.reduction  # type: ignore[attr-defined]
+    # The driver's node is the one that a sweep cannot outlive anyway.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    desk = Desk.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    reduction = sweep.design.settings.reduction
     asha = ASHAScheduler(BUDGET, max_t=reduction**rungs, reduction_factor=reduction)
     trainable = tune.with_parameters(WaitingTrial, desk=desk)
     # Tune wants a folder that all nodes see, though the sweep's record is what lasts.

@@ -10,7 +10,7 @@ from adaptmt.tracking import views
 from adaptmt.tracking.metrics import safe_name
 from adaptmt.tracking.runs import Runs
 
-STATUSES = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
+STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
 def log_trials(runs: Runs, job: Job, record: Record, trials: list[Trial], status: str) -> None:
@@ -35,7 +35,7 @@ def log_trials(runs: Runs, job: Job, record: Record, trials: list[Trial], status
             runs.log_points(run, points)
             if trial.error:
                 runs.client.set_tag(run.info.run_id, "mlflow.note.content", trial.error[:1000])
-            runs.set_status(run, STATUSES[trial.status])
+            runs.set_status(run, STATUSES.get(trial.status, status))
         runs.set_status(parent, status)
 
 

@@ -15,7 +15,6 @@ from adaptmt.experiments.job import (
 )
 from adaptmt.experiments.plans.continual import Curriculum
 from adaptmt.experiments.plans.course import Course, Measurement
-from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.monolingual import Material, copied, find_reverse, iterated
 from adaptmt.experiments.plans.orders import Order, orders_of
 from adaptmt.experiments.plans.outcomes import Outcome, baseline_of, outcomes_of
@@ -102,8 +101,7 @@ def plan_job(job: Job) -> Plan:
 class _Planner:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.earlier = Earlier(job, job.continues) if job.continues else None
-        self.syllabus = Syllabus.of(job, self.earlier)
+        self.syllabus = Syllabus.of(job)
         self.orders = orders_of(job, self.syllabus.new)
         self.forward = Pretrained.find(job.model, (job.src, job.tgt), *self.syllabus.directions)
         self._scored: list[tuple[str, Domain, Bitext]] = [
@@ -187,9 +185,9 @@ class _Planner:
                 yield _Path((domain.name,), systems, {domain.name: 1}, False, rounds=rounds)
 
     def _curriculum(self, name: str, job: Job, base: System) -> Curriculum:
-        start = None
-        if self.earlier and job.method in SEQUENTIAL_METHODS:
-            start = self.earlier.start(name, job)
+        start, earlier = None, self.syllabus.earlier
+        if earlier and job.method in SEQUENTIAL_METHODS:
+            start = earlier.start(name, job)
         return Curriculum(name, job, base, self.syllabus, start)
 
     def _sequence(self, curriculum: Curriculum, order: Order) -> _Path:

@@ -15,9 +15,11 @@ class Syllabus:
     domains: dict[str, list[Domain]]  # each in its directions
     known: Order
     general: Domain | None
+    earlier: Earlier | None
 
     @classmethod
-    def of(cls, job: Job, earlier: Earlier | None) -> "Syllabus":
+    def of(cls, job: Job) -> "Syllabus":
+        earlier = Earlier(job, job.continues) if job.continues else None
         known = earlier.known if earlier else tuple(job.known or ())
         recorded = earlier.languages if earlier else {}
         # Only an earlier run's domains may be gone, since it has a record of them.
@@ -40,7 +42,7 @@ class Syllabus:
                 general.name not in domains,
                 f"{general.name!r} is both a domain and the folder of `general`.",
             )
-        syllabus = cls(domains, known, general)
+        syllabus = cls(domains, known, general, earlier)
         adapting = [each for _, each in job.by_method() if each.method != "base"]
         needs_pairs = any(x.method not in MONOLINGUAL_METHODS or x.knn.after for x in adapting)
         for domain in syllabus.flat(syllabus.new) if adapting else ():

@@ -1,5 +1,6 @@
 """What a job and a space make together: the job at each point, and how the search will go."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.job_file import Entries, Entry, job_from, only_method, overridden
 from adaptmt.experiments.plans.course import Course, Measurement
 from adaptmt.experiments.plans.job import Plan, plan_job
+from adaptmt.experiments.plans.syllabus import Syllabus
 from adaptmt.experiments.step import digest
 from adaptmt.experiments.submitted import lasting
 from adaptmt.experiments.sweeps.rungs import own_stages
@@ -20,6 +22,8 @@ from adaptmt.knn.gate_fitting import GateSettings
 RETRIEVAL_KEYS = ("knn.lambda", "knn.k", "knn.tau")
 ON_DEV = ["eval.splits=[dev]", "eval.stages=last"]
 
+log = logging.getLogger(__name__)
+
 
 class Design:
     """Refuses a bad space before any work."""
@@ -28,7 +32,7 @@ class Design:
         self.job_file, self.name = job_file, space_file.stem
         self._entries, self.space, self.settings = load_space(job_file, space_file, overrides)
         self.job = lasting(job_from(self._entries, job_file))
-        self._method = self._method_to_tune()
+        self._choose_method()
         first = self.space.corners[0]
         each_value = [first | {x.name: place} for x in self.space.axes for place in x.places]
         self._entries = overridden(
@@ -136,15 +140,14 @@ class Design:
     def _job(self, point: Point) -> Job:
         return job_from(self.entries(point), self.job_file)
 
-    def _method_to_tune(self) -> str:
+    def _choose_method(self) -> None:
         """The job's last method that the space changes. Those before it are for comparison."""
         names = [*self.job.methods, *self.job.variants]
-        if "methods" in self.space.keys:
-            return names[-1]
-        for self._method in reversed(names):
+        for name in reversed(names):
+            self._method = name
             first, last = (_scores(self.plan(each)) for each in self.space.corners)
             if first != last:
-                return self._method
+                return
         raise AdaptmtError(
             f"{', '.join(self.space.keys)} would make no difference to {' or '.join(names)} in "
             f"{self.job_file}. Check its `methods`, and that it has enough `domains`."
@@ -159,6 +162,11 @@ class Design:
         iterates = any(job.method == "iter-knn" and job.knn.in_rounds is None for job in jobs)
         if iterates and set(RETRIEVAL_KEYS) & set(self.space.keys):
             found.append(f"knn.in_rounds={'gate' if _is_gated(self.job) else 'fitted'}")
+        syllabus = Syllabus.of(self.job)
+        untested = [x for x in syllabus.flat(syllabus.new) if not x.has_references("test")]
+        if untested and "test" in self.job.eval.splits:
+            log.warning("%s has no test pairs, so the winner gets only dev.", untested[0].folder)
+            found.append("eval.splits=[dev]")
         return found
 
 

@@ -26,7 +26,6 @@ from adaptmt.experiments.job_file import (
     validated,
     with_value,
 )
-from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.orders import orders_of
 from adaptmt.experiments.plans.syllabus import Syllabus
 from adaptmt.experiments.submitted import lasting
@@ -125,8 +124,7 @@ def _without(lines: Entries, keys: Sequence[str]) -> Entries:
 
 def _orders(entries: Entries, path: Path) -> list[tuple[str, ...]]:
     job = lasting(job_from(entries, path))
-    earlier = Earlier(job, job.continues) if job.continues else None
-    return orders_of(job, Syllabus.of(job, earlier).new)
+    return orders_of(job, Syllabus.of(job).new)
 
 
 def _values(line: str, value: Any, place: str) -> tuple[Any, ...] | Range:

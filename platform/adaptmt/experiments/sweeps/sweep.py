@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import filterfalse
 from statistics import fmean
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from adaptmt.experiments.sweeps.rungs import part_way
 from adaptmt.experiments.sweeps.space import Point
 from adaptmt.experiments.sweeps.trials import RECORD, Record, Trial
 
-Finish = Callable[[Sequence[Step], dict[str, AdaptmtError]], None]  # notes failures, by step
+Finish = Callable[[Sequence[Step], dict[str, AdaptmtError] | None], None]  # as `execute` does
 Work = Generator[list[Step], None, None]  # yields the steps that it needs in order to go on
 
 
@@ -112,7 +113,7 @@ class Sweep:
             needs: dict[int, list[Step]] = {}
             for number, (trial, work) in works.items():
                 try:
-                    needs[number] = in_order(next(work))
+                    needs[number] = in_order(filterfalse(self.store.is_done, next(work)))
                 except StopIteration:
                     self._note(trial)
                 except AdaptmtError as error:
@@ -162,7 +163,7 @@ class Sweep:
         work = screening.ranked(self.design, trial.point, self.store)
         while True:
             try:
-                self._finish(in_order(next(work)), self._failures)
+                self._finish(in_order(next(work)), None)
             except StopIteration as end:
                 return end.value
 
