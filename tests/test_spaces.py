@@ -143,6 +143,12 @@ def test_without_test_files_the_winner_is_scored_on_dev(design, tmp_path):
     assert job_from(found.entries({}), tmp_path).eval.splits == ("dev",)
 
 
+def test_trials_share_one_copy_of_the_training_text(design):
+    found = design("alpha_beta.yaml")
+    first, last = (found.plan(x).courses[0].systems[2].weights for x in found.space.corners)
+    assert first.name != last.name and first.pairs is last.pairs
+
+
 def test_every_key_that_shapes_a_system_can_be_swept(tmp_path):
     for key in job_keys():
         if key.partition(".")[0] not in ("eval", "resources", "output", "orders"):

@@ -51,7 +51,7 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
             if record.trials:
                 log_trials(runs, design.job, record, record.trials, status)
         console().print(f"Trial {record.ranked[0].number} wins. Scoring {best}")
-        winner = plan_job(lasting(load_job(best)))
+        winner = plan_job(lasting(load_job(best)), design.opened)
         finished = carry_out(workers, Mirror(record.name, winner, store, runs, within=record.key))
 
     tables.print_trials(record)

@@ -20,7 +20,7 @@ from adaptmt.experiments.plans.orders import Order, orders_of
 from adaptmt.experiments.plans.outcomes import Outcome, baseline_of, outcomes_of
 from adaptmt.experiments.plans.retrieval import score_of, with_pairs
 from adaptmt.experiments.plans.rounds import Rounds
-from adaptmt.experiments.plans.syllabus import Syllabus
+from adaptmt.experiments.plans.syllabus import Opened, Syllabus
 from adaptmt.experiments.step import Step, in_order
 from adaptmt.experiments.steps.stages import UdaStage
 from adaptmt.experiments.steps.teaching import AnyMemory
@@ -82,9 +82,9 @@ class _Path:
     rounds: Rounds | None = None  # for a kNN method
 
 
-def plan_job(job: Job) -> Plan:
+def plan_job(job: Job, opened: Opened | None = None) -> Plan:
     """As if every round were worth running."""
-    planner, jobs = _Planner(job), job.by_method()
+    planner, jobs = _Planner(job, {} if opened is None else opened), job.by_method()
     count = len(jobs) * len(planner.orders)
     require(
         count <= MAX_COURSES,
@@ -99,9 +99,9 @@ def plan_job(job: Job) -> Plan:
 
 
 class _Planner:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, opened: Opened) -> None:
         self.job = job
-        self.syllabus = Syllabus.of(job)
+        self.syllabus = Syllabus.of(job).reusing(opened)
         self.orders = orders_of(job, self.syllabus.new)
         self.forward = Pretrained.find(job.model, (job.src, job.tgt), *self.syllabus.directions)
         self._scored: list[tuple[str, Domain, Bitext]] = [

@@ -1,13 +1,15 @@
 """A job's domains: those to learn, those that the model knows already, and general text."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adaptmt.corpus.domain import UNLABELLED, Domain, domain_names, in_directions
 from adaptmt.errors import require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.orders import Order
+
+Opened = dict[Domain, Domain]
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,12 @@ class Syllabus:
                 ),
             )
         return syllabus
+
+    def reusing(self, opened: Opened) -> "Syllabus":
+        """With the domains of other plans where they are the same, so that none is read twice."""
+        domains = {k: [opened.setdefault(x, x) for x in each] for k, each in self.domains.items()}
+        general = self.general and opened.setdefault(self.general, self.general)
+        return replace(self, domains=domains, general=general)
 
     @property
     def new(self) -> list[str]:

@@ -10,7 +10,7 @@ from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.job_file import Entries, Entry, job_from, only_method, overridden
 from adaptmt.experiments.plans.course import Course, Measurement
 from adaptmt.experiments.plans.job import Plan, plan_job
-from adaptmt.experiments.plans.syllabus import Syllabus
+from adaptmt.experiments.plans.syllabus import Opened, Syllabus
 from adaptmt.experiments.step import digest
 from adaptmt.experiments.submitted import lasting
 from adaptmt.experiments.sweeps.rungs import own_stages
@@ -32,6 +32,7 @@ class Design:
         self.job_file, self.name = job_file, space_file.stem
         self._entries, self.space, self.settings = load_space(job_file, space_file, overrides)
         self.job = lasting(job_from(self._entries, job_file))
+        self.opened: Opened = {}
         self._choose_method()
         first = self.space.corners[0]
         each_value = [first | {x.name: place} for x in self.space.axes for place in x.places]
@@ -95,14 +96,14 @@ class Design:
         return lasting(job_from(overridden(self.entries(point), ON_DEV), self.job_file))
 
     def plan(self, point: Point) -> Plan:
-        return plan_job(self.trial_job(point))
+        return plan_job(self.trial_job(point), self.opened)
 
     def training(self, point: Point) -> list[Course]:
         """The courses that train a point's models, without retrieval."""
         job = self.trial_job(point)
         if _retrieves(job) and job.knn.after:
             job = job.model_copy(update={"methods": [job.knn.after]})
-        return plan_job(job).courses
+        return plan_job(job, self.opened).courses
 
     @cached_property
     def shared_stages(self) -> set[str]:
