@@ -77,7 +77,7 @@ def test_the_page_draws_every_chart_alone_and_shows_markup_as_text(job, tmp_path
     with browser.opened(f"file://{alone}", f"file://{alone}") as page:
         assert page.locator("h2").all_inner_texts() == [
             "Methods", "Orders", "Stage by stage", "Forgetting", "BLEU by round",
-            "Sentences that changed most",
+            "Sentences that changed most", "Every score",
         ]  # fmt: skip
         for chart in page.locator(".chart").all():
             chart.locator(".point, .hm image").first.wait_for(state="attached")

@@ -30,6 +30,7 @@ def write_report(output: Path) -> Path:
         stages.forgetting(results),
         stages.rounds(results),
         sentences.section(results),
+        stages.every_score(results),
     ]
     sections = list(filter(None, found))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)

@@ -18,32 +18,17 @@ from adaptmt.report.section import (
 )
 from adaptmt.report.tables import Number, Table, number
 
+MOST_ROWS_SHOWN = 500
+
 
 def heat_maps(results: Results) -> Section | None:
-    """With the table of every score, which any job has."""
-    if not results.rows:
-        return None
-    columns = ["method", "order", "seed", "stage", "domain", "BLEU", "chrF"]
-    rows = [
-        [
-            row["method"],
-            " > ".join(row["order"]),
-            number(row.get("seed"), "d"),
-            Number(row["stage"], "d"),
-            row["domain"],
-            Number(row["bleu"]),
-            Number(row["chrf"]),
-        ]
-        for row in results.rows
-    ]
-    table = Table("scores", columns, rows)
     grids = {
         method: [_grid(results, route) for route in routes]
         for method, routes in results.sequences.items()
         if results.base or len(routes[0].by_stage) > 1
     }
     if not grids:
-        return Section("Every score", table=table)
+        return None
     changes = (x for each in grids.values() for grid in each for row in grid["z"] for x in row)
     limit = max(abs(each or 0) for each in changes)
     start = "the base model" if results.base else "the first row"
@@ -53,7 +38,7 @@ def heat_maps(results: Results) -> Section | None:
     for name, each in grids.items():
         if len(grids) == 1 < len(each):  # there is room for the worst order beside the best
             charts.append(_heat_map(results.sequences[name], each, limit, len(each) - 1))
-    return Section("Stage by stage", text, charts=charts, table=table, is_table_shown=False)
+    return Section("Stage by stage", text, charts=charts)
 
 
 def _grid(results: Results, route: Route) -> dict[str, Any]:
@@ -203,3 +188,23 @@ def rounds(results: Results) -> Section | None:
     )
     chart.update_xaxes(dtick=1).update_layout(showlegend=True)
     return Section("BLEU by round", charts=[Chart(caption, chart, is_wide=True)])
+
+
+def every_score(results: Results) -> Section | None:
+    if not results.rows:
+        return None
+    columns = ["method", "order", "seed", "stage", "domain", "BLEU", "chrF"]
+    rows = [
+        [
+            row["method"],
+            " > ".join(row["order"]),
+            number(row.get("seed"), "d"),
+            Number(row["stage"], "d"),
+            row["domain"],
+            Number(row["bleu"]),
+            Number(row["chrf"]),
+        ]
+        for row in results.rows
+    ]
+    table = Table("scores", columns, rows)
+    return Section("Every score", table=table, is_table_shown=len(rows) <= MOST_ROWS_SHOWN)
