@@ -22,7 +22,9 @@ def section(results: Results) -> Section | None:
     text = f"Mean BLEU on {results.split} after the last stage."
     if results.split == "test":
         text += " The best of many is flattered by chance: to choose an order, sweep it on dev."
-    places = [_places(name, routes) for name, routes in methods.items() if _are_alike(routes)]
+    gaps = {name: _gaps(routes) for name, routes in methods.items() if _are_alike(routes)}
+    limit = max((abs(gap) for each in gaps.values() for gap in each.values()), default=0)
+    places = [_places(name, each, limit) for name, each in gaps.items()]
     charts = [_ranking(results, methods), *places]
     return Section("Orders", text, finding, charts, _table(results, methods))
 
@@ -55,15 +57,20 @@ def _are_alike(routes: list[Route]) -> bool:
     return len({frozenset(each.order) for each in routes}) == 1
 
 
-def _places(method: str, routes: list[Route]) -> Chart:
+def _gaps(routes: list[Route]) -> dict[tuple[str, int], float]:
+    """How far the orders with a domain in a place are above the mean order."""
     found, overall = defaultdict(list), fmean(each.bleu for each in routes)
     for route in routes:
         for place, domain in enumerate(route.order):
             found[domain, place].append(route.bleu - overall)
-    domains = sorted(routes[0].order)
+    return {key: fmean(values) for key, values in found.items()}
+
+
+def _places(method: str, found: dict[tuple[str, int], float], limit: float) -> Chart:
+    domains = sorted({domain for domain, _ in found})
     places = range(len(domains))
-    gaps = [[fmean(found[x, n]) if found[x, n] else None for n in places] for x in domains]
-    cells = heat(gaps, max(abs(gap or 0) for row in gaps for gap in row), "BLEU")
+    gaps = [[found.get((domain, place)) for place in places] for domain in domains]
+    cells = heat(gaps, limit, "BLEU")
     cells.text = [["" if gap is None else f"{gap:+z.2f}" for gap in row] for row in gaps]
     chart = figure("its place in the order", height=110 + 36 * len(domains)).add_trace(cells)
     chart.update_xaxes(named_ticks([n + 1 for n in places]), showgrid=False)

@@ -57,7 +57,8 @@ def section(results: Results) -> Section | None:
     metric = CHRF()
     chrf = cache(lambda text, reference: metric.sentence_score(text, [reference]).score)
     cases = {}
-    for route in (results.of(method)[0] for method in results.methods):
+    best = [results.of(method)[0] for method in results.methods]
+    for route in sorted(best, key=lambda each: not each.is_sequence):
         if found := _cases(results, route, chrf):
             cases[route.method + (f": {route.title}" if route.is_sequence else "")] = found
     if not cases:
@@ -117,9 +118,7 @@ def _case(results: Results, route: Route, change: _Change) -> Case:
         return results.lines(row, part)[change.line]
 
     before, after = change.before, change.after
-    kind = "round" if after["datastore"] else "stage"
-    step = f"{kind} {before['stage']}" if before["stage"] else "base"
-    step += f" to {kind} {after['stage']}"
+    step = f"{_name(route, before)} to {_name(route, after)}"
     if route.is_sequence:
         step += f", which learns {route.order[after['stage'] - 1]}"
     same = ("order", "stage", "domain", "seed")
@@ -131,3 +130,9 @@ def _case(results: Results, route: Route, change: _Change) -> Case:
     others = {row["method"]: line(row) for row in peers[:MOST_OTHERS]}
     texts = line(after, "sources"), line(after, "references"), line(before), line(after)
     return Case(route.method, after["domain"], step, change.size, *texts, others)
+
+
+def _name(route: Route, row: Row) -> str:
+    if row["datastore"]:
+        return f"round {row['stage']}"
+    return f"stage {row['stage']}" if route.is_sequence and row["stage"] else row["method"]

@@ -18,6 +18,7 @@ from adaptmt.report.section import (
 )
 from adaptmt.report.tables import Number, Table, number
 
+MOST_LABELLED = 18
 MOST_ROWS_SHOWN = 500
 
 
@@ -143,18 +144,25 @@ def _trade_off(results: Results) -> Chart | None:
     base, chart = mean_by_domain(results.base.values()), figure(height=380)
     for method, routes in results.sequences.items():
         gains = [{x: y - base.get(x, 0) for x, y in each.at_the_end.items()} for each in routes]
-        points = [(x.title, old_and_new(y, x.order)) for x, y in zip(routes, gains, strict=True)]
-        drawn = [(title, *point) for title, point in points if point]
+        points = [(x, old_and_new(y, x.order)) for x, y in zip(routes, gains, strict=True)]
+        drawn = [(route, *point) for route, point in points if point]
         chart.add_scatter(
             x=[round(new, 2) for _, _, new in drawn],
             y=[round(old, 2) for _, old, _ in drawn],
-            hovertext=[label(title) for title, _, _ in drawn],
+            text=[f"ends on {label(route.order[-1])}" for route, _, _ in drawn],
+            textposition="top center",
+            textfont={"size": 11, "color": GREY},
+            cliponaxis=False,
+            hovertext=[label(route.title) for route, _, _ in drawn],
             name=label(method),
             mode="markers",
             marker={"color": colour_of(method, results.methods), "size": 9, "opacity": 0.8},
         )
-    if sum(len(each.x) for each in chart.data) < 2:
+    labels = [text for each in chart.data for text in each.text]
+    if len(labels) < 2:
         return None
+    if len(set(labels)) > 1 and len(labels) <= MOST_LABELLED:
+        chart.update_traces(mode="markers+text")
     measure = "gain over base" if base else "BLEU"
     chart.update_xaxes(title_text=f"{measure} on the last domain")
     chart.update_yaxes(title_text=f"{measure} on the old domains").update_layout(showlegend=True)

@@ -4,6 +4,7 @@ Runs are found again by a key in their tags, and only what they lack is logged. 
 repeated at any time, and catches up after an interruption.
 """
 
+import colorsys
 import hashlib
 import json
 import logging
@@ -60,7 +61,8 @@ class Runs:
     def open(self, key: str, name: str, params: dict[str, Any], parent: Run | None = None) -> Run:
         if key not in self.opened:
             found = self.client.search_runs([self.experiment], f"tags.`{KEY_TAG}` = '{key}'")
-            tags = {KEY_TAG: key} | ({PARENT_TAG: parent.info.run_id} if parent else {})
+            tags = {KEY_TAG: key, "mlflow.runColor": _colour(len(self.opened))}
+            tags |= {PARENT_TAG: parent.info.run_id} if parent else {}
             run = found[0] if found else self.client.create_run(self.experiment, None, tags, name)
             # Params cannot change, and a rerun may bring other paths or another worker count.
             missing = [
@@ -134,3 +136,9 @@ class Runs:
 
     def _results_digest(self) -> str:
         return hashlib.sha256((self.output / RESULTS).read_bytes()).hexdigest()
+
+
+def _colour(number: int) -> str:
+    """Hues a golden angle apart. MLflow's own choice repeats within a handful of runs."""
+    channels = colorsys.hls_to_rgb(number * 0.382 % 1, (0.35, 0.5, 0.65)[number % 3], 0.6)
+    return "#" + "".join(f"{round(255 * each):02x}" for each in channels)
