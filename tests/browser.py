@@ -29,7 +29,8 @@ def opened(url, within):
 
         page.route(lambda each: not each.startswith(within), refuse)
         page.route("**/assistant/**", lambda route: route.abort())  # it looks for model servers
-        page.on("pageerror", lambda error: page.problems.append(error))
+        if url.startswith("file:"):  # MLflow's own errors are not ours to test
+            page.on("pageerror", lambda error: page.problems.append(error))
         page.on("dialog", lambda dialog: (page.problems.append(dialog.message), dialog.dismiss()))
         page.goto(url)
         yield page

@@ -106,6 +106,9 @@ def test_the_link_opens_a_view_with_every_order_drawn_on_loopback(job, tmp_path)
         forgetting.locator(".bars .point").nth(5).wait_for(state="attached")
         for chart in by_stage:
             chart.locator(".js-line").nth(5).wait_for(state="attached")
+        # Smoothed lines would end elsewhere.
+        drawn = by_stage[0].evaluate("chart => chart.data.map(line => line.y.at(-1))")
+        assert set(drawn) <= {row["bleu"] for row in job.rows}
         assert page.get_by_text("finetune <script> > =1+1 > %_&<b>x").count()
         assert page.problems == []
         assert {each.laddr.ip for each in shell.sockets_of(server)} == {"127.0.0.1"}

@@ -171,7 +171,7 @@ def _trade_off(results: Results) -> Chart | None:
 
 def rounds(results: Results) -> Section | None:
     routes = [each for each in results.routes if each.rows[0]["datastore"]]
-    if not routes:
+    if not any(results.base or len(each.by_stage) > 1 for each in routes):
         return None
     chart, places = panels(results.domains, "round", "BLEU")
     for place, domain in zip(places, results.domains, strict=True):

@@ -1,6 +1,7 @@
 """Which settings? A sweep's trials."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from adaptmt.experiments.sweeps.trials import METRICS, Record, Trial, text_of
 from adaptmt.report.results import old_and_new
@@ -9,6 +10,11 @@ from adaptmt.report.tables import Cell, Number, Table, number
 
 MOST_LABELLED = 12
 MOST_NAMED = 24  # values along an axis
+MARKERS = {
+    "winner": {"color": COLOURS[1], "symbol": "star", "size": 16},
+    "finished": {"color": COLOURS[0], "symbol": "circle", "size": 10},
+    "stopped": {"color": GREY, "symbol": "circle-open", "size": 9},
+}
 
 
 def section(record: Record, name: str) -> Section:
@@ -26,7 +32,7 @@ def section(record: Record, name: str) -> Section:
             f"The sweep {record.name} {verb} {ranked[0].description}, with "
             f"{ranked[0].objective:.1f} {METRICS[record.metric]} on dev."
         )
-        found.charts = _trade_off(record) + ([_by_key(record)] if len(ranked) > 1 else [])
+        found.charts = _trade_off(record) + _by_key(record)
     return found
 
 
@@ -34,29 +40,41 @@ def _is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
-def _by_key(record: Record) -> Chart:
+def _by_key(record: Record) -> list[Chart]:
+    """Trials that were stopped can be compared only at the check that all of them reached."""
+    winner, *others = record.ranked
+    series: dict[str, Sequence[tuple[Trial, float | None]]] = {
+        "at the first check": [(x, x.checks[0]) for x in record.trials if x.checks],
+        "finished": [(x, x.objective) for x in others],
+        "winner": [(winner, winner.objective)],
+    }
+    trials = [each for each in record.trials if each.checks or each.objective is not None]
+    if len(trials) < 2:
+        return []
     chart, places = panels(record.keys, "", f"dev {METRICS[record.metric]}")
-    trials = record.ranked[::-1]  # so that the winner is drawn on top
     for key, place in zip(record.keys, places, strict=True):
-        values = [trial.settings[key] for trial in trials]
-        if not all(map(_is_number, values)):
-            texts = [text_of(key, value) for value in values]
-            names = list(dict.fromkeys(texts[::-1]))
-            values = list(map(names.index, texts))
+        values = {x.number: x.settings[key] for x in [*record.ranked, *trials] if key in x.settings}
+        if not all(map(_is_number, values.values())):
+            names = list(dict.fromkeys(text_of(key, value) for value in values.values()))
+            values = {n: names.index(text_of(key, value)) for n, value in values.items()}
             chart.update_xaxes(named_ticks(names), showticklabels=len(names) <= MOST_NAMED, **place)
-        elif min(values) > 0 and max(values) >= 20 * min(values):
+        elif 0 < 20 * min(values.values()) <= max(values.values()):
             chart.update_xaxes(type="log", dtick="D2", minorloglabels="complete", **place)
-        chart.add_scatter(
-            x=values,
-            y=[trial.objective for trial in trials],
-            mode="markers",
-            marker={"color": [COLOURS[0]] * (len(trials) - 1) + [COLOURS[1]], "size": 10},
-            hovertext=[f"{label(x.title)}<br>{x.objective:.2f}" for x in trials],
-            hoverinfo="text",
-            **place,
-        )
-    chart.update_layout(showlegend=False, margin_t=30)
-    return Chart("The objective of each finished trial. Orange is the winner", chart, is_wide=True)
+        for name, points in series.items():
+            drawn = [(trial, score) for trial, score in points if trial.number in values]
+            chart.add_scatter(
+                x=[values[trial.number] for trial, _ in drawn],
+                y=[score for _, score in drawn],
+                name=name,
+                legendgroup=name,
+                showlegend=place is places[0],
+                mode="markers",
+                marker=MARKERS.get(name, MARKERS["stopped"]),
+                hovertext=[f"{label(trial.title)}<br>{score:.2f}" for trial, score in drawn],
+                hoverinfo="text",
+                **place,
+            )
+    return [Chart("The objective along each key", chart.update_yaxes(matches="y"), is_wide=True)]
 
 
 def _trade_off(record: Record) -> list[Chart]:
@@ -68,12 +86,7 @@ def _trade_off(record: Record) -> list[Chart]:
     metric, winner = METRICS[record.metric], record.ranked[0]
     chart = figure(label(f"{metric} on the new domain: {new}"), height=420)
     chart.update_yaxes(title_text=label(f"{metric} on the old: {', '.join(old)}"))
-    groups = {
-        "winner": (COLOURS[1], "star", 16),
-        "finished": (COLOURS[0], "circle", 10),
-        "stopped": (GREY, "circle-open", 9),
-    }
-    for name, (colour, symbol, size) in groups.items():
+    for name, marker in MARKERS.items():
         own = [x for x in points if name == ("winner" if x[0] is winner else x[0].status)]
         values = [", ".join(text_of(*each) for each in x.settings.items()) for x, _ in own]
         chart.add_scatter(
@@ -83,10 +96,10 @@ def _trade_off(record: Record) -> list[Chart]:
             mode="markers+text" if len(own) <= MOST_LABELLED else "markers",
             text=list(map(label, values)),
             textposition="top center",
-            textfont_color=colour,
+            textfont_color=marker["color"],
             cliponaxis=False,
             hovertext=[label(trial.title) for trial, _ in own],
-            marker={"color": colour, "symbol": symbol, "size": size},
+            marker=marker,
         )
     caption = f"Old against new, across {' and '.join(record.keys)}. Up and right is better"
     return [Chart(caption, chart.update_layout(margin_t=50), is_wide=True)]
@@ -99,17 +112,18 @@ def _table(record: Record, name: str) -> Table:
 
     domains = list(dict.fromkeys(domain for trial in record.trials for domain in trial.scores))
     rest = [each for each in record.trials if each.status != "finished"]
+    rest.sort(key=lambda each: (len(each.checks), each.checks[-1:]), reverse=True)
     rows = [
         [
             Number(trial.number, "d"),
             *(setting(trial, key) for key in record.keys),
             number(trial.objective),
+            number(trial.checks[0] if trial.checks else None),
             *(number(trial.scores.get(domain)) for domain in domains),
             number(trial.seconds / 60, ".1f"),
             trial.status + (f": {trial.error}" if trial.error else ""),
         ]
         for trial in [*record.ranked, *rest]
     ]
-    return Table(
-        name, ["trial", *record.keys, "objective", *domains, "worker minutes", "status"], rows
-    )
+    columns = ["trial", *record.keys, "objective", "first check", *domains]
+    return Table(name, [*columns, "worker minutes", "status"], rows)

@@ -27,7 +27,7 @@ def log_trials(runs: Runs, job: Job, record: Record, trials: list[Trial], status
             params = {"method": trial.method, "order": " > ".join(trial.order), "seed": seeds}
             params |= {_param(key): text_of(key, x) for key, x in trial.settings.items()}
             run = runs.open(digest([record.key, trial.number]), trial.title, params, parent)
-            points = {("trial/at_rung", rung): x for rung, x in enumerate(trial.checks, 1)}
+            points = {(f"trial/check_{rung}", 0): x for rung, x in enumerate(trial.checks, 1)}
             if trial.objective is not None:
                 points[views.OBJECTIVE, 0] = trial.objective
                 for domain, score in trial.scores.items():

@@ -7,7 +7,7 @@ from mlflow.entities import Run
 
 from adaptmt.tracking.runs import PARENT_TAG, Runs
 
-SWEPT, OBJECTIVE = "swept", "trial/objective"
+SWEPT, OBJECTIVE, FIRST_CHECK = "swept", "trial/objective", "trial/check_1"
 MOST_CHARTS = 24  # in a section, since a tag holds 20,000 characters
 LINES = {"displayPoints": True, "lineSmoothness": 0}  # left unset, MLflow would smooth the scores
 
@@ -22,7 +22,7 @@ def publish(runs: Runs, parent: Run) -> str:
     swept = json.loads(runs.client.get_run(run_id).data.params.get(SWEPT, "[]"))
     split = "test" if any(name.startswith("test/") for name in metrics) else "dev"
     # An unfinished job has no final scores yet.
-    rankings = OBJECTIVE, f"{split}/final_bleu"
+    rankings = OBJECTIVE, FIRST_CHECK, f"{split}/final_bleu"
     ranking = next((name for name in rankings if name in metrics), f"{split}/mean_bleu")
     forgetting = f"{split}/forgetting"
 
@@ -33,9 +33,10 @@ def publish(runs: Runs, parent: Run) -> str:
 
     by_stage = charts("LINE", f"{split}/bleu/", f"{split}/mean_bleu")
     if swept:
-        parallel = {"type": "PARALLEL", "selectedParams": swept, "selectedMetrics": [OBJECTIVE]}
+        parallel = {"type": "PARALLEL", "selectedParams": swept}
+        scores = [name for name in (OBJECTIVE, FIRST_CHECK) if name in metrics]
         sections = {
-            "Settings and dev scores": [parallel],
+            "Settings and dev scores": [parallel | {"selectedMetrics": [x]} for x in scores],
             "Trials side by side": charts("BAR", OBJECTIVE, "trial/bleu/", "trial/chrf/"),
             "The winner by stage": by_stage,
         }
