@@ -66,6 +66,19 @@ def test_the_readmes_submit_line_succeeds_and_its_output_outlives_the_job(head, 
     assert "Connected to Ray cluster" in (output / "logs/ray.log").read_text()
 
 
+def test_a_submitted_sweep_leaves_its_winner_where_outputs_last(head, model_folder):
+    (head.home / "space.yaml").write_text("decode.beam: [1, 2]")
+    environment = head.environment | {"RAY_ADDRESS": f"http://127.0.0.1:{head.dashboard}"}
+    submit = ["job", "submit", "--working-dir=.", "--runtime-env=jobs/runtime-env.yaml", "--"]
+    sweep = ["sweep", "jobs/scd.yaml", f"--space={head.home}/space.yaml", "methods=[base]"]
+    sweep += [f"model={model_folder('marian')}", "output=tuned", *SMALL]
+    command = [*RAY, *submit, "python", "-m", "adaptmt", *sweep]
+    assert (
+        "Trials: 2 finished" in shell.call(head.python, *command, env=environment, cwd=ROOT).stdout
+    )
+    assert YAML().load(head.home / "adaptmt/tuned/best.yaml")["decode"]["beam"] in (1, 2)
+
+
 def test_ray_address_joins_the_cluster_and_a_tracking_uri_replaces_the_local_record(
     head, model_folder, tmp_path
 ):

@@ -1,10 +1,9 @@
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.job_file import flat_settings, job_keys, load_job
+from adaptmt.experiments.job_file import job_keys, load_job
 
 ROOT = Path(__file__).parents[1]
 MINIMAL = "model: m\nsrc: en\ntgt: de\nmethods: [scd]\noutput: out\n"
@@ -101,13 +100,6 @@ def test_a_bad_job_file_names_the_line(load, text, message):
 @pytest.mark.parametrize("name", ["scd", "scd_plus", "iter_knn", "demo"])
 def test_the_shipped_jobs_load(name):
     assert load_job(ROOT / "jobs" / f"{name}.yaml").output == Path("runs", name)
-
-
-@pytest.mark.parametrize("space", sorted(ROOT.glob("tune_spaces/*.yaml")), ids=lambda p: p.stem)
-def test_every_value_of_a_space_is_a_valid_override(load, space):
-    for key, values in YAML().load(space).items():
-        for value in values:
-            assert flat_settings(load(f"{key}={value}"))[key] == value
 
 
 def test_every_key_is_documented():

@@ -140,7 +140,7 @@ def test_two_unrelated_files_are_enough(run, monolingual):
 
 def test_datastore_build_takes_monolingual_text(model_folder, monolingual, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        build, "finish", lambda agenda, _, store, __: in_process.finish(agenda, store)
+        build.Workers, "follow", lambda self, agenda: in_process.finish(agenda, self.store)
     )
     for path in list(monolingual.glob("test.*")):
         shutil.copy(path, path.with_stem("dev"))

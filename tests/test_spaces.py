@@ -149,6 +149,17 @@ def test_trials_share_one_copy_of_the_training_text(design):
     assert first.name != last.name and first.pairs is last.pairs
 
 
+def test_a_sweep_is_continued_unless_something_that_decides_a_trial_has_changed(design):
+    def key(*overrides):
+        return design("methods: [finetune, l2, tkd]", *overrides).new_record().key
+
+    assert key() == key("resources.workers=1", "output=elsewhere") != key("l2.weight=5")
+
+
+def test_a_key_that_changes_only_which_round_is_kept_can_be_swept(design):
+    assert design("knn.patience: [1, 2]", job="iter_knn.yaml").trial_count == 2
+
+
 def test_every_key_that_shapes_a_system_can_be_swept(tmp_path):
     for key in job_keys():
         if key.partition(".")[0] not in ("eval", "resources", "output", "orders"):

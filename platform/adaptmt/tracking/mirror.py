@@ -1,7 +1,6 @@
 """Copying the store's results into MLflow: a parent run a job, and a child run a course."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mlflow.entities import Run
 
@@ -16,11 +15,6 @@ from adaptmt.tracking.metrics import points_of, safe_name, summary_points
 from adaptmt.tracking.runs import Runs
 
 
-def _identity(course: Course) -> list[Any]:
-    names = [each.score.name for each in course.measurements]
-    return [*names, course.rounds.patience, course.job.eval.stages] if course.rounds else names
-
-
 class Mirror:
     """The winner of a sweep goes under the sweep's run, whose key is `within`."""
 
@@ -28,7 +22,7 @@ class Mirror:
         self, name: str, plan: Plan, store: Store, runs: Runs, within: str | None = None
     ) -> None:
         self.name, self.plan, self.store, self.runs = name, plan, store, runs
-        self._key = digest({course.title: _identity(course) for course in plan.courses})
+        self._key = digest({course.title: course.identity for course in plan.courses})
         self._within = within
         self._mirrored: dict[str, list[Row]] = {}  # by course
         self.link: str | None = None  # to the job's view, below a server's address

@@ -52,6 +52,12 @@ class Course:
         )
 
     @property
+    def identity(self) -> list[object]:
+        """All that decides its scores."""
+        names: list[object] = [each.score.name for each in self.measurements]
+        return [*names, self.rounds.patience, self.job.eval.stages] if self.rounds else names
+
+    @property
     def is_sequence(self) -> bool:
         """Whether it learns domain after domain."""
         return self.job.method in SEQUENTIAL_METHODS

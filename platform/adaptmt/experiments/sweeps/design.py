@@ -7,7 +7,7 @@ from pathlib import Path
 
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
-from adaptmt.experiments.job_file import Entries, Entry, job_from, only_method, overridden
+from adaptmt.experiments.job_file import Entries, Entry, job_from, only_method, overridden, plain
 from adaptmt.experiments.plans.course import Course, Measurement
 from adaptmt.experiments.plans.job import Plan, plan_job
 from adaptmt.experiments.plans.syllabus import Opened, Syllabus
@@ -21,6 +21,7 @@ from adaptmt.knn.gate_fitting import GateSettings
 
 RETRIEVAL_KEYS = ("knn.lambda", "knn.k", "knn.tau")
 ON_DEV = ["eval.splits=[dev]", "eval.stages=last"]
+PLACES = ("output", "resources", "data", "general", "continues", "model", "reverse_model")
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +116,7 @@ class Design:
 
     @cached_property
     def rungs(self) -> int:
-        """None, unless trials train, and have seen the same domains at each rung."""
+        """Zero, unless trials train, and have seen the same domains at each rung."""
         first, last = ([each.order for each in courses] for courses in self._corner_training)
         trains = any(own_stages(each, self.shared_stages) for each in self._corner_training[0])
         is_comparable = first == last and not {"methods", "orders"} & set(self.space.keys)
@@ -130,7 +131,9 @@ class Design:
 
     def new_record(self) -> Record:
         axes = [(axis.keys, repr(axis.values)) for axis in self.space.axes]
-        key = digest([repr(self.settings), self.job.seed, axes, *map(_scores, self.corner_plans)])
+        # The corners name the data and the models. A fixed key may matter only between them.
+        fixed = {k: plain(x.value) for k, x in self._entries.items() if not k.startswith(PLACES)}
+        key = digest([repr(self.settings), fixed, axes, *map(_identity, self.corner_plans)])
         seeds, screened = self.job.seeds or [self.job.seed], len(self.screened_grid)
         return Record(self.name, key, self.space.keys, self.settings.metric, seeds, screened)
 
@@ -146,7 +149,7 @@ class Design:
         names = [*self.job.methods, *self.job.variants]
         for name in reversed(names):
             self._method = name
-            first, last = (_scores(self.plan(each)) for each in self.space.corners)
+            first, last = (_identity(self.plan(each)) for each in self.space.corners)
             if first != last:
                 return
         raise AdaptmtError(
@@ -171,8 +174,8 @@ class Design:
         return found
 
 
-def _scores(plan: Plan) -> list[str]:
-    return [each.score.name for course in plan.courses for each in course.measurements]
+def _identity(plan: Plan) -> list[object]:
+    return [course.identity for course in plan.courses]
 
 
 def _is_of(column: str, domain: str) -> bool:
