@@ -202,6 +202,15 @@ def test_charts_by_hand_from_the_output_of_an_earlier_release(tmp_path):
     assert not (tmp_path / "mlflow.db").exists()
 
 
+def test_methods_are_compared_on_the_domains_that_were_learnt(tmp_path):
+    scores = {("base", (), 0, "a"): 10, ("base", (), 0, "easy"): 90}
+    scores |= {("scd", ("a",), 1, "a"): 12, ("scd", ("a",), 1, "easy"): 80}
+    rows = [row | {"general": False} for row in shell.results_of(output_of(tmp_path, scores))]
+    write_json_lines(tmp_path / "results.jsonl", rows)
+    ranked = methods.section(Results(tmp_path)).table.texts[1:]
+    assert [row[:2] for row in ranked] == [["scd", "12.00"], ["base", "10.00"]]
+
+
 @browser.needs_chromium
 def test_the_page_stays_short_with_120_orders(tmp_path):
     scores = {

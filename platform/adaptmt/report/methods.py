@@ -72,7 +72,7 @@ def _method(results: Results, name: str, tests: dict[str, Bootstrap]) -> _Method
         return tests[row["domain"]].samples(results.lines(row, "hypotheses"))
 
     routes, samples = results.of(name), defaultdict(list)
-    finals = [row for route in routes for row in route.finals]
+    finals = [row for route in routes for row in route.finals if row["domain"] in results.domains]
     for row in finals if results.has_texts else ():
         samples[row["domain"]].append(resampled(row))
     general = [x["bleu"] for route in routes for x in route.rows if x["general"] and x.get("kept")]

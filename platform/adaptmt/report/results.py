@@ -84,7 +84,9 @@ class Results:
         self.methods = list(dict.fromkeys(row["method"] for row in self.rows))
         baselines = [*(row["baseline"] for row in summary), "finetune", "base"]
         self.baseline = next((name for name in baselines if name in self.methods), None)
-        self.domains = list(dict.fromkeys(x["domain"] for x in self.rows if not x["general"]))
+        # Without those that no order learns, or the base model's mean would be over more.
+        columns = (row["domain"] for row in self.rows if not row["general"])
+        self.domains = [x for x in dict.fromkeys(columns) if not learnt or stage_of(x, learnt)]
         self.base = {row["domain"]: row for row in self.rows if row["method"] == "base"}
 
     @property

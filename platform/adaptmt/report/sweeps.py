@@ -80,7 +80,8 @@ def _by_key(record: Record) -> list[Chart]:
 def _trade_off(record: Record) -> list[Chart]:
     """Such as across alpha and beta."""
     points = [(x, point) for x in record.trials if (point := old_and_new(x.scores, x.order))]
-    if len(points) < 2 or len({tuple(trial.order) for trial, _ in points}) > 1:
+    orders = {tuple(trial.order) for trial, _ in points} | {tuple(record.ranked[0].order)}
+    if len(points) < 2 or len(orders) > 1:
         return []
     *old, new = points[0][0].order
     metric, winner = METRICS[record.metric], record.ranked[0]
