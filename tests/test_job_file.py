@@ -102,6 +102,10 @@ def test_the_shipped_jobs_load(name):
     assert load_job(ROOT / "jobs" / f"{name}.yaml").output == Path("runs", name)
 
 
+def test_a_variant_may_be_named_like_the_end_of_a_range(load):
+    assert list(load("variants={max: {method: scd, scd.alpha: 1}}").variants) == ["max"]
+
+
 def test_every_key_is_documented():
     manual = (ROOT / "docs" / "jobs.md").read_text(encoding="utf-8")
     assert [key for key in job_keys() if f"`{key}`" not in manual] == []

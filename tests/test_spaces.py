@@ -63,6 +63,9 @@ def test_an_override_replaces_the_values_of_a_swept_key(design):
     job = found.trial_job({})
     assert (job.scd.beta, job.train.steps) == (0.25, 7)
     assert design("table_9.yaml", "scd.beta=0").space.keys == ["scd.alpha"]
+    assert design("alpha_beta.yaml", "scd.beta={min: 0, max: 2}").space.axes[1].values == Range(
+        0, 2
+    )
     assert len(design("order.yaml", "orders=4").points()) == 4
 
 

@@ -21,7 +21,6 @@ TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
 MAPPING_KEYS = ("languages", "variants")
 BY_DOMAIN_KEYS = ("knn.tau",)  # these take one value, or a mapping
 WHOLE_JOB_SECTIONS = ("eval", "resources")
-RANGE_ENDS = {"min", "max"}  # a mapping with these is one value, in a search space
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -185,7 +184,7 @@ def _leaves(mapping: Any, prefix: str = "") -> list[tuple[str, Any, int]]:
     for key, value in mapping.items():
         section, dot, _ = f"{prefix}{key}".partition(".")
         is_whole = (dot and section in MAPPING_KEYS) or f"{prefix}{key}" in BY_DOMAIN_KEYS
-        if isinstance(value, dict) and not is_whole and not RANGE_ENDS & set(value):
+        if isinstance(value, dict) and not is_whole:
             found += _leaves(value, f"{prefix}{key}.")
         else:
             found.append((f"{prefix}{key}", value, lines.get(key, [0])[0] + 1))

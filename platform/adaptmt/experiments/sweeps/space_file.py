@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict
 from adaptmt.errors import require, require_positive
 from adaptmt.experiments.job_file import (
     MAPPING_KEYS,
-    RANGE_ENDS,
     WHOLE_JOB_SECTIONS,
     Entries,
     Entry,
@@ -33,6 +32,7 @@ from adaptmt.experiments.sweeps.space import Axis, Range, Space
 
 MAX_TRIALS = 1000
 MAX_RUNGS = 4
+RANGE_ENDS = {"min", "max"}
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ def load_space(
 
     An override of a key that the space names replaces that key's values.
     """
-    job, lines = read_entries(job_file), read_entries(space_file)
+    job, lines = read_entries(job_file), _with_ranges(read_entries(space_file))
     named = {key for line in lines for key in _keys_in(line)}
     for override in overrides:
         key = override.partition("=")[0]
         if key.partition(".")[0] == "sweep" or set(_keys_in(key)) <= named:
-            lines = overridden(_without(lines, _keys_in(key)), [override])
+            lines = _without(lines, _keys_in(key)) | _with_ranges(overridden({}, [override]))
         else:
             job = overridden(job, [override])
 
@@ -115,6 +115,19 @@ def set_to(job: Entries, axis: Axis, value: Any) -> Entries:
 
 def _keys_in(line: str) -> tuple[str, ...]:
     return tuple(key.strip() for key in line.split(","))
+
+
+def _with_ranges(entries: Entries) -> Entries:
+    """A range is read as a section, and is put together again here."""
+    splits = {key: key.rpartition(".") for key in entries}
+    ranges = {line for line, _, end in splits.values() if end in RANGE_ENDS} - {*MAPPING_KEYS, ""}
+    lines: Entries = {}
+    for key, (line, _, name) in splits.items():
+        if line in ranges:
+            lines.setdefault(line, Entry({}, entries[key].place)).value[name] = entries[key].value
+        else:
+            lines[key] = entries[key]
+    return lines
 
 
 def _without(lines: Entries, keys: Sequence[str]) -> Entries:
