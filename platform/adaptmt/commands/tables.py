@@ -90,8 +90,7 @@ def print_trials(record: Record) -> None:
     )
     title = f"The best trials, by dev {METRICS[record.metric]}"
     _print(title, ["trial", *record.keys], [*domains, "objective"], rows)
-    statuses = Counter(trial.status for trial in record.trials)
-    print(f"Trials: {', '.join(f'{count} {status}' for status, count in statuses.items())}")
+    print(f"Trials: {record.tally}")
 
 
 def _stage_of(row: Row, method: str) -> str:

@@ -30,6 +30,7 @@ Method = Literal[
     "base", OneDomainMethod, "joint", SequentialMethod, MonolingualMethod, "parallel-knn"
 ]
 SEQUENTIAL_METHODS = get_args(SequentialMethod)
+ORDERED_METHODS = ("joint", *SEQUENTIAL_METHODS)  # with an outcome for each order
 ONE_DOMAIN_METHODS = get_args(OneDomainMethod)
 BACK_TRANSLATING_METHODS = get_args(BackTranslatingMethod)
 MONOLINGUAL_METHODS = get_args(MonolingualMethod)

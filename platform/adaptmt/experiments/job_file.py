@@ -120,14 +120,13 @@ def _validate(entries: Entries, path: Path) -> Job:
     for key, (value, place) in entries.items():
         if value is None and (key in MAPPING_KEYS or any(x.startswith(f"{key}.") for x in known)):
             continue  # a section whose lines are all commented out
-        if key.partition(".")[0] not in MAPPING_KEYS:
-            require_known(key, known, place)
+        require_known(key, known, place)
         values[key] = value
     return validated(Job, values, entries, path)
 
 
 def require_known(key: str, known: list[str], place: str) -> None:
-    if key not in known:
+    if key not in known and key.partition(".")[0] not in MAPPING_KEYS:
         raise AdaptmtError(f"{place}: unknown key {key!r}. {_suggestion(key, known)}")
 
 

@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
-from adaptmt.experiments.job import SEQUENTIAL_METHODS
+from adaptmt.experiments.job import ORDERED_METHODS, SEQUENTIAL_METHODS
+from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.store import RESULTS, SUMMARY
 from adaptmt.files import read_json_lines, read_own_lines
-
-Order = tuple[str, ...]
 
 
 @dataclass
@@ -72,7 +71,7 @@ class Results:
         for row in self.rows:
             # Earlier releases did not mark general text.
             row.setdefault("general", bool(learnt) and not stage_of(row["domain"], learnt))
-            ordered = _kind(row) in ("joint", *SEQUENTIAL_METHODS)
+            ordered = _kind(row) in ORDERED_METHODS
             key = row["method"], tuple(row["order"]) if ordered else ()
             routes.setdefault(key, Route(*key)).rows.append(row)
         for row in summary:

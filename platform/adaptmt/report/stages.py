@@ -31,14 +31,14 @@ def heat_maps(results: Results) -> Section | None:
     if not grids:
         return None
     changes = (x for each in grids.values() for grid in each for row in grid["z"] for x in row)
-    limit = max(abs(each or 0) for each in changes)
+    limit = max(map(abs, changes))
     start = "the base model" if results.base else "the first row"
     text = f"BLEU of each domain after each stage. Colour is the change from {start}, and bold "
     text += "marks the domain just learnt."
     charts = [_heat_map(results.sequences[name], each, limit) for name, each in grids.items()]
-    for name, each in grids.items():
-        if len(grids) == 1 < len(each):  # there is room for the worst order beside the best
-            charts.append(_heat_map(results.sequences[name], each, limit, len(each) - 1))
+    (name, orders), *other_methods = grids.items()
+    if len(orders) > 1 and not other_methods:  # there is room for the worst order beside the best
+        charts.append(_heat_map(results.sequences[name], orders, limit, len(orders) - 1))
     return Section("Stage by stage", text, charts=charts)
 
 

@@ -1,6 +1,5 @@
 """Which settings? A sweep's trials."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from adaptmt.experiments.sweeps.trials import METRICS, Record, Trial, text_of
@@ -18,12 +17,10 @@ MARKERS = {
 
 
 def section(record: Record, name: str) -> Section:
-    statuses = Counter(trial.status for trial in record.trials)
-    counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    text = f"Trials: {counts}. All scores are {METRICS[record.metric]} on dev."
+    text = f"Trials: {record.tally}. All scores are {METRICS[record.metric]} on dev."
     if record.screened:
         text += f" {record.screened} settings of retrieval were screened before any was decoded."
-    if statuses["stopped"]:
+    if any(trial.status == "stopped" for trial in record.trials):
         text += " A stopped trial has the scores of its last check, part of the way through."
     found = Section(f"Sweep: {record.name}", text, table=_table(record, name))
     if ranked := record.ranked:
@@ -112,8 +109,6 @@ def _table(record: Record, name: str) -> Table:
         return Number(value, "") if _is_number(value) else text_of(key, value)
 
     domains = list(dict.fromkeys(domain for trial in record.trials for domain in trial.scores))
-    rest = [each for each in record.trials if each.status != "finished"]
-    rest.sort(key=lambda each: (len(each.checks), each.checks[-1:]), reverse=True)
     rows = [
         [
             Number(trial.number, "d"),
@@ -124,7 +119,7 @@ def _table(record: Record, name: str) -> Table:
             number(trial.seconds / 60, ".1f"),
             trial.status + (f": {trial.error}" if trial.error else ""),
         ]
-        for trial in [*record.ranked, *rest]
+        for trial in [*record.ranked, *record.unfinished]
     ]
     columns = ["trial", *record.keys, "objective", "first check", *domains]
     return Table(name, [*columns, "worker minutes", "status"], rows)

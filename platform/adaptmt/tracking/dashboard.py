@@ -22,18 +22,15 @@ def show(output: Path, port: int) -> None:
     )
     runs, address = Runs(output), server.team_url() or f"http://127.0.0.1:{port}"
     try:
-        parents = runs.parents()[:MOST_LINKS]
-        links = [(each.info.run_name, views.publish(runs, each)) for each in parents]
-        is_long = any(len(runs.children(each)) > PAGE for each in parents)
+        shown = [views.publish(runs, each) for each in runs.parents()[:MOST_LINKS]]
     except MlflowException as error:
-        cause = server.without_credentials(str(error).splitlines()[0])
-        raise AdaptmtError(f"MLflow failed: {cause}") from None
-    require(bool(links), f"MLflow has no runs of {output}: run a job into it first.")
+        raise AdaptmtError(f"MLflow failed: {server.cause_of(error)}") from None
+    require(bool(shown), f"MLflow has no runs of {output}: run a job into it first.")
     if not server.team_url():
         _require_free(port)
-    for name, link in links:
-        print(f"{name}: {address}{link}")
-    if is_long:
+    for view in shown:
+        print(f"{view.name}: {address}{view.link}")
+    if any(view.runs > PAGE for view in shown):
         print(
             f"MLflow loads the best {PAGE} runs. For all, raise 'Runs per request' below the list."
         )

@@ -42,7 +42,7 @@ class Mirror:
                     points = summary_points(course, summary)
                     self.runs.log_points(self._run_of(course, parent), points)
                 self.runs.log_results(parent)
-                self.link = views.publish(self.runs, parent)
+                self.link = views.publish(self.runs, parent).link
             self.runs.set_status(parent, status)
 
     def stop(self, status: str) -> None:

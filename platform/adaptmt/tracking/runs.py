@@ -42,7 +42,7 @@ class Runs:
             yield
         except (MlflowException, OSError) as error:
             self.is_reachable = False
-            cause = server.without_credentials(str(error).splitlines()[0])
+            cause = server.cause_of(error)
             log.warning("MLflow failed, and will catch up when the command is run again: %s", cause)
 
     @cached_property
@@ -103,10 +103,10 @@ class Runs:
         self.opened[run.data.tags[KEY_TAG]] = self.client.get_run(run.info.run_id)
 
     def log_results(self, run: Run) -> None:
-        if run.data.tags.get(RESULTS_TAG) != self._results_digest():
+        if run.data.tags.get(RESULTS_TAG) != (digest := self._results_digest()):
             for name in (RESULTS, SUMMARY):
                 self.client.log_artifact(run.info.run_id, str(self.output / name))
-            self.client.set_tag(run.info.run_id, RESULTS_TAG, self._results_digest())
+            self.client.set_tag(run.info.run_id, RESULTS_TAG, digest)
 
     def attach(self, path: Path) -> int:
         """To the runs that hold the output's present results. Returns how many there are."""

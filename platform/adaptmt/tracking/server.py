@@ -28,3 +28,7 @@ def local_uri(output: Path) -> str:
 
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)\S*@", "", text)
+
+
+def cause_of(error: Exception) -> str:
+    return without_credentials(str(error).splitlines()[0])

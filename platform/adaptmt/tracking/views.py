@@ -1,7 +1,7 @@
 """Ready-made views. MLflow keeps a shared view as JSON in a tag of the experiment."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlflow.entities import Run
 
@@ -14,8 +14,14 @@ LINES = {"displayPoints": True, "lineSmoothness": 0}  # left unset, MLflow would
 Chart = dict[str, Any]
 
 
-def publish(runs: Runs, parent: Run) -> str:
-    """Lay out the runs of a job or a sweep. Returns the view's address below that of the server."""
+class View(NamedTuple):
+    name: str
+    link: str  # below the server's address
+    runs: int
+
+
+def publish(runs: Runs, parent: Run) -> View:
+    """Lay out the runs of a job or a sweep."""
     run_id, experiment = parent.info.run_id, parent.info.experiment_id
     children = runs.children(parent)
     metrics = sorted({name for run in children for name in run.data.metrics})
@@ -59,7 +65,7 @@ def publish(runs: Runs, parent: Run) -> str:
     tag = f"mlflow.sharedViewState.{run_id}"
     runs.client.set_experiment_tag(experiment, tag, json.dumps(state))
     options = f"viewStateShareKey={run_id}&compareRunsMode=CHART&workflowType=machine_learning"
-    return f"/#/experiments/{experiment}/runs?{options}"
+    return View(parent.info.run_name, f"/#/experiments/{experiment}/runs?{options}", len(children))
 
 
 def _layout(sections: dict[str, list[Chart]], runs: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from adaptmt.errors import require
 from adaptmt.evaluation.scores import tokenizer_for
-from adaptmt.experiments.job import SEQUENTIAL_METHODS, Job
+from adaptmt.experiments.job import ORDERED_METHODS, Job
 from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.steps.translation import Comparison, Score
@@ -73,7 +73,7 @@ def baseline_of(job: Job) -> str | None:
 def outcomes_of(job: Job, courses: Sequence[Course]) -> list[Outcome]:
     groups = defaultdict(list)
     for course in courses:
-        ordered = course.job.method in ("joint", *SEQUENTIAL_METHODS)
+        ordered = course.job.method in ORDERED_METHODS
         groups[course.method, course.job.seed, course.order if ordered else ()].append(course)
     outcomes = [
         Outcome(*key, split, group) for key, group in groups.items() for split in job.eval.splits

@@ -65,13 +65,14 @@ class Screening(Step):
     settings: FitSettings
 
     def candidates(self, root: Path) -> list[Mixing]:
-        stored = self._fixed or read_json(self.folder(root) / "candidates.json")
-        return [Mixing.from_json(each) for each in stored]
+        if fixed := self._fixed:
+            return [fixed]
+        return [Mixing.from_json(each) for each in read_json(self.folder(root) / "candidates.json")]
 
     @property
-    def _fixed(self) -> list[dict[str, float]]:
+    def _fixed(self) -> Mixing | None:
         k, tau, lambda_ = self.settings.k, self.settings.tau, self.settings.lambda_
-        return [] if tau is None or lambda_ is None else [Mixing(k, tau, lambda_).to_json()]
+        return None if tau is None or lambda_ is None else Mixing(k, tau, lambda_)
 
     def parts(self, root: Path) -> list[Part]:
         if self._fixed:

@@ -37,11 +37,10 @@ class Design:
         self._choose_method()
         first = self.space.corners[0]
         each_value = [first | {x.name: place} for x in self.space.axes for place in x.places]
-        self._entries = overridden(
-            self._entries, self._safeguards(list(map(self._job, each_value)))
-        )
+        jobs = [job_from(self.entries(point), job_file) for point in each_value]
+        self._entries = overridden(self._entries, self._safeguards(jobs))
 
-        screens = self.settings.screen and all(_is_screenable(self._job(x)) for x in each_value)
+        screens = self.settings.screen and all(map(_is_screenable, jobs))
         self.screened, self.searched = self.space.split(RETRIEVAL_KEYS if screens else ())
         self.corner_plans = list(map(self.plan, self.space.corners))
         for name in self.settings.domains or ():
@@ -140,9 +139,6 @@ class Design:
     @cached_property
     def _corner_training(self) -> list[list[Course]]:
         return list(map(self.training, self.space.corners))
-
-    def _job(self, point: Point) -> Job:
-        return job_from(self.entries(point), self.job_file)
 
     def _choose_method(self) -> None:
         """The job's last method that the space changes. Those before it are for comparison."""

@@ -92,8 +92,7 @@ def load_space(
     for line in sorted((x for x in lines if x.partition(".")[0] != "sweep"), key="orders".__eq__):
         keys, (value, place) = _keys_in(line), lines[line]
         for key in keys:
-            if key.partition(".")[0] not in MAPPING_KEYS:
-                require_known(key, [*job_keys(), *sweep_keys()], place)
+            require_known(key, [*job_keys(), *sweep_keys()], place)
         if line == "orders":
             value = _orders(with_value(job, line, lines[line]), job_file)
         axis = Axis(keys, _values(line, plain(value), place), place)

@@ -69,8 +69,7 @@ class Sweep:
 
     def reprieves(self) -> Iterator[list[Point]]:
         """If all that outlasted them then failed, the stopped trials go on, best first."""
-        stopped = [each for each in self.record.trials if each.status == "stopped"]
-        for trial in sorted(stopped, key=lambda x: (len(x.checks), x.checks[-1]), reverse=True):
+        for trial in [each for each in self.record.unfinished if each.status == "stopped"]:
             if self.record.ranked:
                 return
             trial.status = "running"

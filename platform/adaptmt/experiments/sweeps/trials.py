@@ -1,5 +1,6 @@
 """What a sweep has found so far, as it is kept in OUTPUT/sweeps."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -58,6 +59,17 @@ class Record:
         """The finished trials, best first. The earlier one wins a tie."""
         finished = [each for each in self.trials if each.status == "finished"]
         return sorted(finished, key=lambda each: -(each.objective or 0))
+
+    @property
+    def unfinished(self) -> list[Trial]:
+        """The other trials, by how far they got, and then by their last check."""
+        rest = [each for each in self.trials if each.status != "finished"]
+        return sorted(rest, key=lambda each: (len(each.checks), each.checks[-1:]), reverse=True)
+
+    @property
+    def tally(self) -> str:
+        statuses = Counter(each.status for each in self.trials)
+        return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
     def folder(self, output: Path) -> Path:
         return output / SWEEPS / f"{self.name}-{self.key[:8]}"
