@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.knn import indexing, shard
 from adaptmt.knn.adapted import AdaptedTranslator
 from adaptmt.knn.datastore import Datastore, Origin

@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -7,7 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tiny_models
-from adaptmt.decoding.search import EXTRA_TOKENS, DecodeSettings, best_continuations
+from adaptmt.decoding import incremental
+from adaptmt.decoding.dense import DenseDecoder
+from adaptmt.decoding.pruning import hopeless
+from adaptmt.decoding.search import EXTRA_TOKENS, best_continuations
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example
 from tiny_models import SOURCES, TARGET_TAG
@@ -31,7 +36,7 @@ def translator(load_model):
     ids=["greedy", "default", "short", "cut-off"],
 )
 def test_search_agrees_with_generate(family, options, load_model, model_folder):
-    ours = Translator(load_model(family), "fp32")
+    options, ours = replace(options, precision="fp32"), Translator(load_model(family), "fp32")
     sources = ours.vocabulary.encode_sources(LINES)
     oracle, tokenizer = tiny_models.load(model_folder(family))
     tag = [tokenizer.convert_tokens_to_ids(TARGET_TAG[family])] if family in TARGET_TAG else []
@@ -52,6 +57,17 @@ def test_search_agrees_with_generate(family, options, load_model, model_folder):
             assert found.score == pytest.approx(float(expected.sequences_scores), abs=1e-4)
 
 
+@pytest.mark.parametrize("prune", [math.inf, 0.5])
+def test_a_gpus_decoder_finds_what_a_cpus_does(family, prune, load_model, monkeypatch):
+    translator, options = Translator(load_model(family), "fp32"), DecodeSettings(prune=prune)
+    sources = translator.vocabulary.encode_sources(LINES)
+    sparse = translator.search(sources, options)
+    monkeypatch.setitem(incremental.DECODERS, "cpu", DenseDecoder)
+    dense = translator.search(sources, options)
+    assert [each.tokens for each in dense] == [each.tokens for each in sparse]
+    assert [each.score for each in dense] == pytest.approx([x.score for x in sparse], abs=1e-4)
+
+
 @pytest.mark.parametrize("sample", [False, True])
 def test_batched_equals_unbatched(family, sample, load_model):
     translator = Translator(load_model(family), "fp32")
@@ -61,15 +77,40 @@ def test_batched_equals_unbatched(family, sample, load_model):
     assert len(set(map(len, batched))) > 1, "no sentence was dropped before the others"
 
 
-def test_batches_on_several_threads_give_what_one_thread_gives(translator):
-    options = DecodeSettings(batch_tokens=64)
-    alone = translator.translate(LINES, options)
-    torch.set_num_threads(2)
-    try:
-        assert translator.translate(LINES, options) == alone
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(1)
+def test_only_automatic_precision_prunes_unasked(translator):
+    def rows_computed(options):
+        rows = []
+
+        def score(queries):
+            rows.append(len(queries.states))
+            return translator.log_probs(queries.states)
+
+        translator.translate(LINES, options, lambda _: score)
+        return sum(rows)
+
+    whole = rows_computed(DecodeSettings(prune=math.inf))
+    assert rows_computed(DecodeSettings(precision="fp32")) == whole
+    assert rows_computed(DecodeSettings()) < whole
+    assert rows_computed(DecodeSettings(precision="fp32", prune=0.1)) < whole
+
+
+@pytest.mark.parametrize(
+    ("second", "score", "finished", "expected"),
+    [
+        ([5, 6, 7, 8], -1.9, -math.inf, [False, False]),
+        ([5, 6, 7, 8], -2.1, -math.inf, [False, True]),
+        ([5, 6, 3, 4], -1.1, -math.inf, [False, False]),
+        ([5, 6, 3, 4], -1.3, -math.inf, [False, True]),  # rejoined
+        ([5, 6, 2, 3], -1.3, -math.inf, [False, True]),  # and lagging
+        ([5, 3, 4, 6], -1.3, -math.inf, [False, True]),  # and leading
+        ([5, 6, 7, 4], -1.3, -math.inf, [False, False]),  # one shared token is not enough
+        ([5, 6, 7, 8], -1.9, 1.5, [False, True]),
+        ([5, 6, 7, 8], -1.9, 2.5, [True, True]),
+    ],
+)
+def test_which_beams_are_hopeless(second, score, finished, expected):
+    scores, prefixes = torch.tensor([[-1.0, score]]), torch.tensor([[[1, 2, 3, 4], second]])
+    assert hopeless(scores, prefixes, torch.tensor([[finished]]), 1.0).tolist() == [expected]
 
 
 def test_a_beams_score_is_its_forced_score(translator):
@@ -102,12 +143,13 @@ def test_sampling_follows_the_seed(translator):
     assert first == again != other
 
 
-def test_bf16_stays_close_to_fp32(family, load_model):
+@pytest.mark.parametrize("precision", ["bf16", "auto"])
+def test_reduced_precision_stays_close_to_fp32(family, precision, load_model):
     model = load_model(family)
-    exact, reduced = Translator(model, "fp32"), Translator(model, "bf16")
+    exact, reduced = Translator(model, "fp32"), Translator(model, precision)
     sources = model.vocabulary.encode_sources(LINES)
     scores = [[h.score for h in t.search(sources, DecodeSettings())] for t in (exact, reduced)]
-    assert scores[0] != scores[1]
+    assert scores[0] != scores[1] or reduced.network.head.output.weight.dtype == torch.float32
     assert torch.tensor(scores).diff(dim=0).abs().median() < 0.05
 
 
@@ -116,7 +158,10 @@ def test_the_block_search_equals_a_full_topk(seed, size, beams):
     generator = torch.Generator().manual_seed(seed)
     log_probs = torch.randn(3, beams, size, generator=generator)
     scores = torch.randn(3, beams, generator=generator)
-    totals, parents, tokens = best_continuations(log_probs, scores, 2 * beams)
+    scores[:, 1:].masked_fill_(scores[:, 1:] < 0, -torch.inf)
+    alive = scores.flatten().isfinite().nonzero()[:, 0]
+    living = log_probs.flatten(0, 1)[alive]
+    totals, parents, tokens = best_continuations(living, alive, scores, 2 * beams)
     expected = (log_probs + scores[..., None]).flatten(1).topk(2 * beams)
     assert torch.equal(totals, expected.values)
     assert torch.equal(parents * size + tokens, expected.indices)

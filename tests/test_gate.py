@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stores
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.explaining import shares_of

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import stores
 import tiny_models
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.knn import shard

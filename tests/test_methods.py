@@ -18,7 +18,7 @@ from adaptmt.continual.memory import KEPT_TOKENS, Memory
 from adaptmt.continual.settings import TrainSettings
 from adaptmt.continual.teaching import sentence_features
 from adaptmt.corpus.domain import SAMPLE, Domain
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource

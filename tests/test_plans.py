@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.corpus.domain import SAMPLE
 from adaptmt.corpus.text import Bitext, Text
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Job, Method
 from adaptmt.experiments.plans.job import plan_job

@@ -80,8 +80,13 @@ def translate(
     temperature: Annotated[float, Option(help="For --sample.")] = 1.0,
     seed: Annotated[int, Option(help="For --sample.")] = 0,
     precision: Annotated[
-        Literal["auto", "fp32", "bf16"], Option(help="auto is bf16 where the hardware has it.")
+        Literal["auto", "fp32", "bf16", "int8"],
+        Option(help="auto is the fastest that the hardware has, and prunes the beam."),
     ] = "auto",
+    prune: Annotated[
+        float | None,
+        Option(help="Give up beams this far behind: 1.5 with auto precision, or else inf."),
+    ] = None,
     explain: Annotated[
         bool,
         Option("--explain", help="Write JSON Lines, with the stored pairs behind each output."),
@@ -89,10 +94,10 @@ def translate(
 ) -> None:
     """Translate text, a line for a line."""
     from adaptmt.commands.translate import translate
-    from adaptmt.decoding.search import DecodeSettings
+    from adaptmt.decoding.settings import DecodeSettings
 
     settings = DecodeSettings(
-        beam, length_penalty, max_length_ratio, sample, temperature, precision
+        beam, length_penalty, max_length_ratio, sample, temperature, precision, prune=prune
     )
     translate(model, src, tgt, datastore or [], source, target, settings, seed, explain)
 

@@ -12,7 +12,7 @@ from adaptmt.commands.datastore import info
 from adaptmt.commands.execution import Workers
 from adaptmt.corpus.domain import UNLABELLED, Domain
 from adaptmt.corpus.text import Bitext
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
 from adaptmt.experiments.job import Resources
 from adaptmt.experiments.knn_settings import KnnSettings

@@ -11,7 +11,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from adaptmt.commands.console import console
 from adaptmt.corpus.lines import open_input, stream_lines
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import require
 from adaptmt.files import atomic
@@ -20,7 +20,7 @@ from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 
-CHUNK_LINES = 1024  # sorted by length together; bounds the memory
+CHUNK_LINES = 4096  # sorted by length together; bounds the memory
 
 
 def translate(

@@ -77,7 +77,7 @@ class _SoftCrossEntropy(torch.autograd.Function):
             log_probs = logits[rows].float().log_softmax(-1)
             predicted = log_probs.softmax(-1)
             wanted = wanted_for(rows, predicted)
-            losses.append(-(wanted * log_probs).sum(-1))
+            losses.append(-log_probs.mul_(wanted).sum(-1))
             gradient[rows] = predicted.sub_(wanted)
         ctx.gradient = gradient
         return torch.cat(losses)

@@ -1,86 +1,29 @@
-"""The decoder run one token at a time, over a batch of sentences with several beams each.
+"""The decoder run one token at a time, as the search sees it."""
 
-A sentence's beams are the queries of one attention call. They share its cross-attention keys, and
-each step appends one slot a beam to its self-attention cache. The cache is never reordered: a mask
-says which slots are a beam's ancestors.
-"""
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from collections.abc import Sequence
-
-import torch
 from torch import Tensor
-from torch.nn import functional
 
-from adaptmt.models.batch import Packed, Tokens
-from adaptmt.models.layers import Attention
+from adaptmt.decoding.dense import DenseDecoder
+from adaptmt.decoding.sparse import SparseDecoder
+from adaptmt.models.batch import Tokens
 from adaptmt.models.network import Network
 
-CACHE_GROWTH_STEPS = 32
 
+class IncrementalDecoder(Protocol):
+    def step(self, tokens: Tensor, parents: Tensor, alive: Tensor) -> Tensor:
+        """Extend beam `parents[s, b]` by `tokens[s, b]`, and return the states [alive, model].
 
-class IncrementalDecoder:
-    def __init__(
-        self, network: Network, sources: Sequence[Tokens], beams: int, max_steps: int
-    ) -> None:
-        device = network.device
-        self._decoder, self._beams, self._step = network.decoder, beams, 0
-        self._sources = Packed(sources, device)
-        self._memory = network.encode(self._sources)
-        self._source_bias = self._sources.padding_bias()
-        self._position_bias = network.decoder.position_bias(max_steps, device)
-        self._own_slot = torch.eye(beams, device=device).log()
-        self._ancestry = torch.empty(len(sources), beams, 0, device=device)  # 0 or -inf a slot
-        # Keys and values of each layer, both [sentences, heads, slots, size].
-        self._cross: dict[Attention, list[Tensor]] = {}
-        self._past: dict[Attention, list[Tensor]] = {}
-
-    def step(self, tokens: Tensor, parents: Tensor | None = None) -> Tensor:
-        """Extend beam `parents[s, b]` by `tokens[s, b]`; return [sentences, beams, model]."""
-        if parents is not None:
-            self._ancestry = self._ancestry.take_along_dim(parents[..., None], dim=1)
-        own = self._own_slot.expand(len(tokens), -1, -1)
-        self._ancestry = torch.cat([self._ancestry, own], dim=2)
-        by_position = self._position_bias[:, :, self._step, None, : self._step + 1]
-        self._past_bias = self._ancestry[:, None] + by_position.repeat_interleave(self._beams, -1)
-        position = tokens.new_full((1, 1), self._step)
-        states = self._decoder(tokens, position, [self._attend_past, self._attend_source])
-        self._step += 1
-        return states
+        `alive` holds the places, among all the sentences' beams, of those that still count.
+        """
 
     def drop(self, finished: Tensor) -> Tensor:
-        """Forget finished sentences, and return the old row of each one that is left.
+        """Forget finished sentences, and return the old row of each one that is left."""
 
-        The last rows move into the holes, so the cost follows the sentences dropped.
-        """
-        left = len(finished) - int(finished.sum())
-        holes = finished[:left].nonzero().squeeze(1)
-        movers = (~finished[left:]).nonzero().squeeze(1) + left
-        for tensors in (*self._cross.values(), *self._past.values()):
-            for index, tensor in enumerate(tensors):
-                tensor[holes] = tensor[movers]
-                tensors[index] = tensor[:left]
-        rows = torch.arange(left, device=finished.device).index_copy(0, holes, movers)
-        self._ancestry, self._source_bias = self._ancestry[rows], self._source_bias[rows]
-        return rows
 
-    def _attend_past(self, attention: Attention, x: Tensor) -> Tensor:
-        fresh = [each.transpose(1, 2) for each in attention.keys_and_values(x)]
-        cache = self._past.setdefault(attention, [each[:, :, :0] for each in fresh])
-        start, end = self._step * self._beams, (self._step + 1) * self._beams
-        for index, new in enumerate(fresh):
-            if cache[index].size(2) < end:
-                room = CACHE_GROWTH_STEPS * self._beams
-                cache[index] = functional.pad(cache[index], (0, 0, 0, room)).contiguous()
-            cache[index][:, :, start:end] = new
-        return self._attend(attention, x, [each[:, :, :end] for each in cache], self._past_bias)
-
-    def _attend_source(self, attention: Attention, x: Tensor) -> Tensor:
-        if attention not in self._cross:
-            projected = attention.keys_and_values(self._memory)
-            self._cross[attention] = [self._sources.pad(each).contiguous() for each in projected]
-        return self._attend(attention, x, self._cross[attention], self._source_bias)
-
-    @staticmethod
-    def _attend(attention: Attention, x: Tensor, cached: list[Tensor], bias: Tensor) -> Tensor:
-        queries = attention.queries(x).transpose(1, 2)
-        return attention.attend(queries, cached[0], cached[1], bias).transpose(1, 2)
+# By device. Each is made from a network, sources, the beam's size and the most steps.
+DECODERS: dict[str, Callable[[Network, Sequence[Tokens], int, int], IncrementalDecoder]] = {
+    "cpu": SparseDecoder,
+    "cuda": DenseDecoder,
+}

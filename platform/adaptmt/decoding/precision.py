@@ -4,7 +4,10 @@ from typing import Literal
 
 import torch
 
+from adaptmt.errors import require
+
 Precision = Literal["auto", "fp32", "bf16"]
+DecodePrecision = Literal["auto", "fp32", "bf16", "int8"]
 
 
 def default_device() -> torch.device:
@@ -15,9 +18,23 @@ def default_device() -> torch.device:
 
 def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     """`auto` is bf16 only where the hardware has it: emulated, it is slower than fp32."""
-    if precision == "auto":
-        precision = "bf16" if _has_bf16(device) else "fp32"
-    return torch.bfloat16 if precision == "bf16" else torch.float32
+    return torch.bfloat16 if in_floats(precision, device) == "bf16" else torch.float32
+
+
+def in_floats(precision: DecodePrecision, device: torch.device) -> Precision:
+    """The precision for work that integers would spoil."""
+    if precision in ("auto", "int8"):
+        return "bf16" if _has_bf16(device) else "fp32"
+    return precision
+
+
+def decoding_dtype(precision: DecodePrecision, device: torch.device) -> torch.dtype:
+    """Without VNNI, a processor's sums of 8-bit products overflow."""
+    has_int8 = device.type == "cpu" and torch.cpu._is_vnni_supported()
+    require(has_int8 or precision != "int8", "precision int8 needs a CPU with AVX-512 VNNI.")
+    if has_int8 and precision in ("auto", "int8"):
+        return torch.int8
+    return compute_dtype(in_floats(precision, device), device)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -1,45 +1,27 @@
 """The one search. Greedy decoding and sampling are its cases with a single beam.
 
 Scores, the choice of beams and the stopping rule are those of transformers' `generate` with
-`early_stopping=False`.
+`early_stopping=False`. Pruning then gives up the beams that have fallen far behind.
 """
 
+import math
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptmt.decoding.incremental import IncrementalDecoder
-from adaptmt.decoding.precision import Precision
-from adaptmt.errors import require, require_positive
+from adaptmt.decoding.incremental import DECODERS
+from adaptmt.decoding.pruning import hopeless
+from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.errors import require
 from adaptmt.models.batch import Tokens
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 
 EXTRA_TOKENS = 10  # lets a very short source grow by more than the ratio
 BLOCK = 64
-
-
-@dataclass(frozen=True)
-class DecodeSettings:
-    beam: int = 4
-    length_penalty: float = 1.0
-    max_length_ratio: float = 3.0
-    sample: bool = False
-    temperature: float = 1.0
-    precision: Precision = "auto"
-    batch_tokens: int | None = field(default=None, compare=False)
-
-    def __post_init__(self) -> None:
-        require_positive(self, "beam", "max_length_ratio", "temperature", "batch_tokens")
-        require(self.beam <= BLOCK // 2, f"beam must be at most {BLOCK // 2}, not {self.beam}")
-
-    @property
-    def beams(self) -> int:
-        return 1 if self.sample else self.beam
 
 
 class Queries(NamedTuple):
@@ -59,6 +41,28 @@ class Hypothesis(NamedTuple):
     tokens: Tokens
 
 
+class Finished:
+    """Each sentence's best hypothesis so far, and the scores of a beam's worth of them."""
+
+    def __init__(self, sentences: int, beams: int, longest: int, device: torch.device) -> None:
+        self.scores = torch.full((sentences, beams), -torch.inf, device=device)
+        self._tokens = torch.full((sentences, longest), -1, device=device)
+
+    def add(self, sentences: Tensor, scores: Tensor, prefixes: Tensor) -> Tensor:
+        """`scores` is -inf where a prefix has not ended. Returns these sentences' best ones."""
+        before, length = self.scores[sentences], prefixes.size(2)
+        best, ranks = scores.max(1, keepdim=True)
+        chosen = prefixes.take_along_dim(ranks[..., None], 1)[:, 0]
+        kept = self._tokens[sentences, :length]
+        self._tokens[sentences, :length] = torch.where(best > before[:, :1], chosen, kept)
+        self.scores[sentences] = after = torch.cat([before, scores], 1).topk(scores.size(1)).values
+        return after
+
+    def best(self) -> list[Hypothesis]:
+        rows = zip(self.scores[:, 0].tolist(), self._tokens.tolist(), strict=True)
+        return [Hypothesis(score, [x for x in tokens if x >= 0]) for score, tokens in rows]
+
+
 def search(
     model: Model,
     network: Network,
@@ -73,64 +77,62 @@ def search(
     ratio, most = settings.max_length_ratio, vocabulary.max_target_tokens
     limits = [min(int(ratio * len(source)) + EXTRA_TOKENS, most) for source in sources]
     forced = len(vocabulary.start) - 1
-    decoder = IncrementalDecoder(network, sources, beams, max(limits) + forced)
+    decoder = DECODERS[device.type](network, sources, beams, max(limits) + forced)
+    live = torch.arange(len(sources), device=device)  # the sentence in each row
+    alive, parents = live * beams, live.new_zeros(len(sources), beams)  # one beam each, at first
     for token in vocabulary.start:
-        states = decoder.step(torch.full((len(sources), beams), token, device=device))
+        states = decoder.step(torch.full_like(parents, token), parents, alive)
 
     dice = [random.Random(f"{seed} {source}") for source in sources] if settings.sample else []
-    finished: list[list[Hypothesis]] = [[] for _ in sources]
-    live = torch.arange(len(sources), device=device)  # the sentence in each row
-    limit = torch.tensor(limits, device=device)
-    bar = torch.full((len(sources),), -torch.inf, device=device)  # the worst of a full beam
+    finished = Finished(len(sources), beams, max(limits), device)
+    limit, banned = live.new_tensor(limits), live.new_tensor(model.banned_tokens)
     prefixes = live.new_empty(len(sources), beams, 0)
-    scores = torch.full((len(sources), beams), -torch.inf, device=device)
-    scores[:, 0] = 0.0  # the beams start out equal, so only one may count
+    scores = torch.full((len(sources), beams), -torch.inf, device=device)  # -inf for a dead beam
+    scores[:, 0] = 0.0
     score_next = scorer(sources)
 
     for length in range(1, max(limits) + 1):
-        queries = Queries(
-            states.flatten(0, 1), prefixes.flatten(0, 1), live.repeat_interleave(beams)
-        )
-        log_probs = score_next(queries).unflatten(0, scores.shape)
-        log_probs[..., model.banned_tokens] = -torch.inf
-        at_limit = limit[live] == length
+        queries = Queries(states, prefixes.flatten(0, 1)[alive], live[alive // beams])
+        log_probs = score_next(queries).index_fill_(1, banned, -torch.inf)
         if model.forces_eos and length in limits:
-            log_probs[at_limit] = -torch.inf
-            log_probs[at_limit, :, vocabulary.eos] = 0.0
+            must_end = limit[queries.sentences] == length
+            log_probs.masked_fill_(must_end[:, None], -torch.inf)
+            log_probs[:, vocabulary.eos].masked_fill_(must_end, 0.0)
         if settings.sample:
             draws = [dice[sentence].random() for sentence in live.tolist()]
             totals, parents, tokens = _sample(log_probs, scores, draws, settings.temperature)
         else:
             # Twice the beam, so that a full beam goes on even if every hypothesis can end here.
-            totals, parents, tokens = best_continuations(log_probs, scores, 2 * beams)
+            totals, parents, tokens = best_continuations(log_probs, alive, scores, 2 * beams)
         prefixes = torch.cat([prefixes.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
 
         penalty = (length + forced) ** settings.length_penalty
-        ends = (tokens == vocabulary.eos) | at_limit[:, None]
-        rows, ranks = ends[:, :beams].nonzero(as_tuple=True)
-        ended = live[rows], totals[rows, ranks] / penalty, prefixes[rows, ranks]
-        for sentence, score, output in zip(*(each.tolist() for each in ended), strict=True):
-            kept = sorted([*finished[sentence], Hypothesis(score, output)], reverse=True)[:beams]
-            finished[sentence] = kept
-            if len(kept) == beams:
-                bar[sentence] = kept[-1].score
+        ends = (tokens == vocabulary.eos) | (limit[live] == length)[:, None]
+        ending = torch.where(ends, totals / penalty, -torch.inf)[:, :beams]
+        ended = finished.add(live, ending, prefixes)
 
         scores, ranks = totals.masked_fill(ends, -torch.inf).topk(beams)
         parents, prefixes = parents.gather(1, ranks), prefixes.take_along_dim(ranks[..., None], 1)
-        done = scores[:, 0] / penalty <= bar[live]
-        if done.all():
+        if settings.margin < math.inf and beams > 1:
+            pruned = hopeless(scores, prefixes, ended[:, :1] * penalty, settings.margin)
+            scores.masked_fill_(pruned, -torch.inf)
+        done = ~(scores[:, 0] / penalty > ended[:, -1])
+        if (count := int(done.sum())) == len(done):
             break
-        if done.any():
+        if count:
             rows = decoder.drop(done)
             live, scores, parents, prefixes = (x[rows] for x in (live, scores, parents, prefixes))
-        states = decoder.step(prefixes[..., -1], parents)
+        alive = (scores.flatten() > -torch.inf).nonzero()[:, 0]
+        states = decoder.step(prefixes[..., -1], parents, alive)
 
-    require(all(finished), f"model {model.source.name} gives scores that are not numbers.")
-    return [hypotheses[0] for hypotheses in finished]
+    found = finished.best()
+    are_numbers = all(math.isfinite(each.score) for each in found)
+    require(are_numbers, f"model {model.source.name} gives scores that are not numbers.")
+    return found
 
 
 def best_continuations(
-    log_probs: Tensor, scores: Tensor, count: int
+    log_probs: Tensor, alive: Tensor, scores: Tensor, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The totals, parent beams and tokens of each sentence's `count` best continuations.
 
@@ -138,16 +140,18 @@ def best_continuations(
     is several times faster than `topk` over everything.
     """
     size = log_probs.size(-1)
+    # A dead beam borrows the first row, and its score keeps that from counting.
+    rows = alive.new_zeros(scores.shape).put_(alive, torch.arange(len(alive), device=alive.device))
     whole = size // BLOCK * BLOCK
     maxima = log_probs[..., :whole].unflatten(-1, (-1, BLOCK)).amax(-1)
     if whole < size:
         maxima = torch.cat([maxima, log_probs[..., whole:].amax(-1, keepdim=True)], -1)
-    by_block = (maxima + scores[..., None]).flatten(1)
+    by_block = (maxima[rows] + scores[..., None]).flatten(1)
     blocks = by_block.topk(min(count, by_block.size(1))).indices
     parents = (blocks // maxima.size(-1)).repeat_interleave(BLOCK, 1)
     offsets = torch.arange(BLOCK, device=scores.device)
     tokens = ((blocks % maxima.size(-1) * BLOCK)[..., None] + offsets).flatten(1)
-    totals = log_probs.flatten(1).gather(1, parents * size + tokens.clamp(max=size - 1))
+    totals = log_probs.take(rows.gather(1, parents) * size + tokens.clamp(max=size - 1))
     totals = (totals + scores.gather(1, parents)).masked_fill(tokens >= size, -torch.inf)
     totals, best = totals.topk(count)
     return totals, parents.gather(1, best), tokens.gather(1, best).clamp(max=size - 1)
@@ -156,8 +160,8 @@ def best_continuations(
 def _sample(
     log_probs: Tensor, scores: Tensor, draws: list[float], temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    cumulative = (log_probs[:, 0] / temperature).softmax(-1).cumsum(-1)
+    cumulative = (log_probs / temperature).softmax(-1).cumsum(-1)
     # In (0, total], so that a token without probability is never drawn.
     points = (1 - scores.new_tensor(draws)[:, None]).clamp(min=1e-9) * cumulative[:, -1:]
     tokens = torch.searchsorted(cumulative, points)
-    return scores + log_probs[:, 0].gather(1, tokens), torch.zeros_like(tokens), tokens
+    return scores + log_probs.gather(1, tokens), torch.zeros_like(tokens), tokens

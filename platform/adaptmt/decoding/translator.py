@@ -3,32 +3,41 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from adaptmt.decoding.precision import Precision, compute_dtype, default_device
-from adaptmt.decoding.search import DecodeSettings, Hypothesis, Queries, Scorer, search
-from adaptmt.decoding.threads import side_by_side
-from adaptmt.models.batch import Example, Tokens, by_example, token_batches
+from adaptmt.decoding.cores import in_processes, in_threads
+from adaptmt.decoding.precision import DecodePrecision, decoding_dtype, default_device
+from adaptmt.decoding.search import Hypothesis, Queries, Scorer, search
+from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.models.batch import CACHED_TOKENS, Example, Tokens, by_example, token_batches
 from adaptmt.models.model import Model
 from adaptmt.models.network import frozen_copy
 
-BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+CPU_BATCH_TOKENS, MAX_GPU_BATCH_TOKENS = 4096, 32_768  # with a beam of 4
+GPU_BYTES_A_TOKEN = 2**21  # about thrice what mBART-50 needs
 # Short sentences count as this long, because a row's logits cost the same at any length.
-MIN_BATCH_LENGTH = 32
+MIN_BATCH_LENGTH = {"cpu": 64, "cuda": 32}
 # Where to cut a line that the model cannot take whole: after a sentence, a word, a character.
 BREAKS = [re.compile(each) for each in (r"(?<=[.!?])\s|(?<=\u3002).", r"\s", r"(?s)(?<=.).")]
+
+Result = TypeVar("Result")
 
 
 class Translator:
     def __init__(
-        self, model: Model, precision: Precision = "auto", device: torch.device | None = None
+        self, model: Model, precision: DecodePrecision = "auto", device: torch.device | None = None
     ) -> None:
         self.model, self.vocabulary = model, model.vocabulary
         self.device = device or default_device()
-        dtype = compute_dtype(precision, self.device)
+        dtype = decoding_dtype(precision, self.device)
         self.network = frozen_copy(model.network, self.device, dtype)
+        self._batch_tokens = CPU_BATCH_TOKENS
+        if self.device.type == "cuda":
+            memory = torch.cuda.get_device_properties(self.device).total_memory
+            self._batch_tokens = min(memory // GPU_BYTES_A_TOKEN, MAX_GPU_BATCH_TOKENS)
 
     def log_probs(self, states: Tensor) -> Tensor:
         logits = self.network.head(states).float()
@@ -78,9 +87,9 @@ class Translator:
         seed: int = 0,
     ) -> list[Hypothesis]:
         scorer = scorer or self.scorer
-        lengths = [max(len(source), MIN_BATCH_LENGTH) for source in sources]
+        lengths = [max(len(source), MIN_BATCH_LENGTH[self.device.type]) for source in sources]
         by_length = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
-        room = BATCH_TOKENS[self.device.type] * (2 if settings.beams == 1 else 1)
+        room = self._batch_tokens * 4 // max(settings.beams, 2)
         batches = token_batches(lengths, settings.batch_tokens or room, by_length)
 
         @torch.inference_mode()
@@ -88,20 +97,20 @@ class Translator:
             rows = [sources[index] for index in batch]
             return search(self.model, self.network, scorer, rows, settings, seed)
 
-        decoded = side_by_side(decode, batches, self.device)
-        found = dict(zip(chain(*batches), chain(*decoded), strict=True))
-        return [found[index] for index in range(len(sources))]
+        return _in_order(batches, in_processes(decode, batches, self.device))
 
-    @torch.no_grad()
     def states(self, examples: Sequence[Example]) -> list[Tensor]:
         """For each example, the final decoder states along its target: [length, model], on CPU."""
         lengths = [example.length for example in examples]
-        found: dict[int, Tensor] = {}
-        for batch in token_batches(lengths, BATCH_TOKENS[self.device.type]):
+        room = CACHED_TOKENS if self.device.type == "cpu" else self._batch_tokens
+        batches = token_batches(lengths, room)
+
+        @torch.no_grad()
+        def force(batch: list[int]) -> list[Tensor]:
             rows = [examples[index] for index in batch]
-            states = self.network(rows).cpu()
-            found.update(zip(batch, by_example(states, rows), strict=True))
-        return [found[index] for index in range(len(examples))]
+            return by_example(self.network(rows).cpu(), rows)
+
+        return _in_order(batches, in_threads(force, batches, self.device))
 
     def _pieces(self, line: str, tokens: Tokens) -> list[Tokens]:
         """Halve a line until its translation too has room in the model."""
@@ -112,3 +121,8 @@ class Translator:
         halves = [half for half in (line[:cut].strip(), line[cut:].strip()) if half]
         encoded = zip(halves, self.vocabulary.encode_sources(halves), strict=True)
         return [piece for half, tokens in encoded for piece in self._pieces(half, tokens)]
+
+
+def _in_order(batches: list[list[int]], results: list[list[Result]]) -> list[Result]:
+    found = dict(zip(chain(*batches), chain(*results), strict=True))
+    return [found[index] for index in range(len(found))]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from adaptmt.decoding.precision import Precision, default_device
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.precision import DecodePrecision, default_device, in_floats
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.files import write_lines
 from adaptmt.knn.datastore import Datastore
@@ -32,6 +32,12 @@ class Engine:
     def translator(self) -> Translator:
         return _translator(self.source, self.identity, self.src, self.tgt, self.decode.precision)
 
+    @property
+    def float_translator(self) -> Translator:
+        """Soft targets are never made in int8, or the student would learn their rounding."""
+        precision = in_floats(self.decode.precision, default_device())
+        return _translator(self.source, self.identity, self.src, self.tgt, precision)
+
     def translate(self, lines: Sequence[str]) -> list[str]:
         scorer = None
         if self.datastore:
@@ -56,7 +62,7 @@ def forget_loaded() -> None:
 # Two of each: a round of Iter-kNNMT uses both directions, and a lesson two teachers.
 @lru_cache(maxsize=2)
 def _translator(
-    source: ModelSource, identity: str, src: str, tgt: str, precision: Precision
+    source: ModelSource, identity: str, src: str, tgt: str, precision: DecodePrecision
 ) -> Translator:
     return Translator(Model(source, src, tgt), precision)
 

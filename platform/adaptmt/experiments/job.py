@@ -19,7 +19,7 @@ from adaptmt.continual.settings import (
     TrainSettings,
 )
 from adaptmt.corpus.domain import SAMPLE
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
 from adaptmt.experiments.knn_settings import KnnSettings, SequentialMethod, UdaSettings
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
 from adaptmt.knn.gate_fitting import GateSettings
 from adaptmt.knn.screening import FitSettings

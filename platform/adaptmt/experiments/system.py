@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from adaptmt.corpus.domain import Domain
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.step import Step
 from adaptmt.knn.datastore import Datastore

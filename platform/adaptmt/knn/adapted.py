@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from adaptmt.corpus.text import Pair
-from adaptmt.decoding.search import DecodeSettings
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.knn.datastore import Datastore, Origin
 from adaptmt.knn.editing import post_edits

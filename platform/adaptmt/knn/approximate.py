@@ -11,7 +11,7 @@ from adaptmt.errors import AdaptmtError
 
 TRAINING_KEYS_A_LIST = 40  # FAISS asks for at least 39
 MAX_SCALAR_KEYS = 1_000_000  # up to here a byte a dimension, and then 64 bytes a key
-SCALAR_PROBES, PRODUCT_PROBES = 16, 32
+SCALAR_PROBES, PRODUCT_PROBES = 8, 32
 MANY_LISTS = 4096  # adding a key compares it with every list, so beyond these they grow slower
 
 
@@ -105,6 +105,7 @@ class ApproximateIndex:
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As the exact search, but a neighbour that was not found is infinitely far."""
+        self._faiss.omp_set_num_threads(torch.get_num_threads())  # a fork has only one
         found = self._index.search(queries.float().cpu().numpy(), k)
         distances, ids = (torch.from_numpy(each).to(queries.device) for each in found)
         return distances.clamp(min=0).masked_fill(ids < 0, torch.inf), ids.clamp(min=0)

@@ -30,13 +30,13 @@ def evidence(
 
     `log_probs` is the model's for each neighbour's token, and `confidence` its highest one.
     """
-    eos, distances = int(retriever.values[-1]), found.distances.clamp(max=MAX_DISTANCE)
+    eos, distances = retriever.eos, found.distances.clamp(max=MAX_DISTANCE)
     ballots = [torch.full_like(distances, 1 / distances.size(1)), (-10 * distances).softmax(1)]
     votes = (by_token(torch.stack(ballots, -1), found.tokens) + 1e-3).log()
     latest = functional.pad(prefixes, (CONTEXT, 0), value=eos)[:, -CONTEXT:].flip(1)
     agree = retriever.tokens_before(found.ids, CONTEXT) == latest[:, None]
     shared_context = agree.cumprod(-1).sum(-1).log1p()
-    theirs = retriever.sources.signatures[retriever.pairs_of(found.ids)]
+    theirs = functional.embedding(retriever.pairs_of(found.ids), retriever.sources.signatures)
     alike = similarity(theirs, signatures[:, None]).sqrt()
     columns = [
         *(distances, (distances + 0.02).log(), distances[:, :1], distances[:, -1:]),

@@ -28,13 +28,17 @@ class Retriever:
             return torch.cat([shard.read(each, name) for each in datastore.shards]).to(device)
 
         self.datastore, self.device = datastore, device
-        self.values, self._ends = read("values"), read("lengths").cumsum(0)
+        self.values, self._pairs = read("values"), torch.repeat_interleave(read("lengths"))
         self._transform = transform_of(datastore.space, device)
         self._index = (
             ApproximateIndex.load(datastore.index, device)
             if datastore.index
             else ExactIndex(self._transform(read("keys")))
         )
+
+    @cached_property
+    def eos(self) -> int:
+        return int(self.values[-1])
 
     @cached_property
     def sources(self) -> Sources:
@@ -47,9 +51,9 @@ class Retriever:
 
     def pairs_of(self, ids: Tensor) -> Tensor:
         """The number of the pair that each key came from, counted over all the shards."""
-        return torch.searchsorted(self._ends, ids.contiguous(), right=True)
+        return self._pairs[ids].long()
 
     def tokens_before(self, ids: Tensor, count: int) -> Tensor:
         """[..., count], latest first. An end of sentence comes before each pair's first token."""
         steps = torch.arange(1, count + 1, device=ids.device)
-        return self.values[(ids[..., None] - steps).clamp(min=-1)]
+        return self.values.take((ids[..., None] - steps).clamp(min=-1))

@@ -9,6 +9,8 @@ from torch import Tensor
 
 Tokens = list[int]
 
+CACHED_TOKENS = 512  # about as many as have their activations in a CPU's cache
+
 
 class Example(NamedTuple):
     source: Tokens

@@ -27,19 +27,24 @@ def t5_network(model: Any) -> Network:
             return FeedForward(layer.wi_0, layer.wo, activation, dropout, gated=layer.wi_1)
         return FeedForward(layer.wi, layer.wo, activation, dropout)
 
+    def norm(layer: Any) -> nn.Module:
+        fused = nn.RMSNorm(config.d_model, config.layer_norm_epsilon)
+        fused.weight = layer.weight
+        return fused
+
     def block(layers: Any) -> Block:
         sublayers = [
             attention(layers[0].SelfAttention),
             *(attention(layer.EncDecAttention) for layer in layers[1:-1]),
             feed_forward(layers[-1].DenseReluDense),
         ]
-        return Block(sublayers, [layer.layer_norm for layer in layers], True, dropout)
+        return Block(sublayers, [norm(layer.layer_norm) for layer in layers], True, dropout)
 
     def stack(side: Any) -> Stack:
         return Stack(
             [Embedding(side.embed_tokens), nn.Dropout(dropout)],
             [block(each.layer) for each in side.block],
-            nn.Sequential(side.final_layer_norm, nn.Dropout(dropout)),
+            nn.Sequential(norm(side.final_layer_norm), nn.Dropout(dropout)),
             relative_positions=side.block[0].layer[0].SelfAttention,
         )
 

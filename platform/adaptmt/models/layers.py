@@ -7,10 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from adaptmt.models.int8 import rounded
 
-def project(layer: nn.Linear, x: Tensor) -> Tensor:
+
+def project_each(layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
     """Matrices may be in reduced precision, while residuals and norms stay in fp32."""
-    return functional.linear(x.to(layer.weight.dtype), layer.weight, layer.bias)
+    first = layers[0]
+    reduced = x.to(first.weight.dtype) if isinstance(first, nn.Linear) else rounded(x.float())
+    return [layer.forward(reduced) for layer in layers]
+
+
+def project(layer: nn.Module, x: Tensor) -> Tensor:
+    return project_each([layer], x)[0]
 
 
 class Attention(nn.Module):
@@ -19,27 +27,34 @@ class Attention(nn.Module):
     ) -> None:
         super().__init__()
         self.query, self.key, self.value, self.out = projections
-        self.heads, self.scale = heads, scale
+        self.heads, self.size, self.scale = heads, self.out.in_features // heads, scale
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, context: "Context") -> Tensor:
-        return project(self.out, context(self, x.to(self.query.weight.dtype)).flatten(-2))
+        return project(self.out, context(self, x).flatten(-2))
 
     def queries(self, x: Tensor) -> Tensor:
-        return self._split_heads(project(self.query, x))
+        return self._by_head([self.query], x)[0]
 
-    def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self._split_heads(project(self.key, x)), self._split_heads(project(self.value, x))
+    def keys_and_values(self, x: Tensor) -> list[Tensor]:
+        return self._by_head([self.key, self.value], x)
+
+    def queries_keys_and_values(self, x: Tensor) -> list[Tensor]:
+        return self._by_head([self.query, self.key, self.value], x)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
         """All are [rows, heads, length, size]; the bias broadcasts over the scores."""
-        dropout = self.dropout.p if self.training else 0.0
-        return functional.scaled_dot_product_attention(
-            queries, keys, values, bias.to(queries.dtype), dropout, scale=self.scale
-        )
+        if queries.is_cuda:
+            dropout = self.dropout.p if self.training else 0.0
+            return functional.scaled_dot_product_attention(
+                queries, keys, values, bias.to(queries.dtype), dropout, scale=self.scale
+            )
+        # A CPU's fused kernel is made for long sequences, and is the slower way for sentences.
+        scores = bias.add(queries.contiguous() @ keys.contiguous().mT, alpha=self.scale)
+        return self.dropout(scores.softmax(-1).to(values.dtype)) @ values
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1))
+    def _by_head(self, layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
+        return [each.view(*x.shape[:-1], self.heads, -1) for each in project_each(layers, x)]
 
 
 class Context(Protocol):
@@ -63,9 +78,11 @@ class FeedForward(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.activation(project(self.up, x))
-        if self.gated is not None:
-            hidden = hidden * project(self.gated, x)
+        if self.gated is None:
+            hidden = self.activation(project(self.up, x))
+        else:
+            gate, hidden = project_each([self.up, self.gated], x)
+            hidden = self.activation(gate) * hidden
         return project(self.down, self.dropout(hidden))
 
 
@@ -120,13 +137,17 @@ class Embedding(nn.Module):
         """`positions` is trained only if it is a parameter."""
         super().__init__()
         self.weight, self.padding = tokens.weight, tokens.padding_idx
+        self.is_tied = False  # to the output layer
         self.scale, self.first_position = scale, first_position
         if positions is not None and not isinstance(positions, nn.Parameter):
             positions = nn.Buffer(positions, persistent=False)
         self.positions = positions
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        x = functional.embedding(tokens, self.weight, self.padding).float() * self.scale
+        # The output layer's gradient is dense, so a lookup need not clear a table for its own.
+        sparse = self.is_tied and tokens.is_cpu
+        x = functional.embedding(tokens, self.weight, self.padding, sparse=sparse)
+        x = x.float() * self.scale
         if self.positions is None:
             return x
         return x + functional.embedding(positions + self.first_position, self.positions)
@@ -153,6 +174,10 @@ class Stack(nn.Module):
         for block in self.blocks:
             x = block(x, contexts)
         return self.final(x)
+
+    def attention_layers(self, place: int) -> list[Attention]:
+        """Every block's self-attention (0) or cross-attention (1)."""
+        return [block.sublayers[place] for block in self.blocks]  # type: ignore[index,misc]
 
     def position_bias(self, length: int, device: torch.device) -> Tensor:
         """[1, heads or 1, length, length], added to self-attention scores."""

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from adaptmt.models.batch import Example, Packed
-from adaptmt.models.layers import Attention, Head, Stack
+from adaptmt.models.int8 import Int8Linear
+from adaptmt.models.layers import Attention, Embedding, Head, Stack
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -24,16 +25,21 @@ class WholeSequences:
     memory: Tensor | None = None
 
     def __call__(self, attention: Attention, x: Tensor) -> Tensor:
-        keys, values = attention.keys_and_values(x if self.memory is None else self.memory)
-        queries = self.queries.pad(attention.queries(x))
-        mixed = attention.attend(queries, self.keys.pad(keys), self.keys.pad(values), self.bias)
-        return self.queries.unpad(mixed)
+        if self.memory is None:
+            queries, keys, values = attention.queries_keys_and_values(x)
+        else:
+            queries, (keys, values) = attention.queries(x), attention.keys_and_values(self.memory)
+        padded = self.queries.pad(queries), self.keys.pad(keys), self.keys.pad(values)
+        return self.queries.unpad(attention.attend(*padded, self.bias))
 
 
 class Network(nn.Module):
     def __init__(self, encoder: Stack, decoder: Stack, head: Head) -> None:
         super().__init__()
         self.encoder, self.decoder, self.head = encoder, decoder, head
+        for each in self.modules():
+            if isinstance(each, Embedding):
+                each.is_tied = each.weight is head.output.weight
 
     @property
     def device(self) -> torch.device:
@@ -66,18 +72,15 @@ class Network(nn.Module):
 
 
 def frozen_copy(module: ModuleT, device: torch.device, dtype: torch.dtype) -> ModuleT:
-    """A copy for inference, with its linear layers (and embeddings tied to them) in `dtype`."""
-    reduced = {
-        id(parameter)
-        for layer in module.modules()
-        if isinstance(layer, nn.Linear)
-        for parameter in layer.parameters()
-    }
+    """A copy for inference, with its linear layers in `dtype`."""
+    layers = [each for each in module.modules() if isinstance(each, nn.Linear)]
+    reduced = {id(parameter) for layer in layers for parameter in layer.parameters()}
     # Seeding deepcopy's memo converts each weight straight from the original.
-    converted = {
-        id(p): nn.Parameter(
-            p.detach().to(device, dtype if id(p) in reduced else p.dtype, copy=True), False
-        )
-        for p in module.parameters()
-    }
-    return copy.deepcopy(module, converted).to(device).eval()
+    converted: dict[int, nn.Module | Tensor] = {}
+    if dtype == torch.int8:
+        converted = {id(layer): Int8Linear(layer) for layer in layers}
+    else:
+        for p in module.parameters():
+            copied = p.detach().to(device, dtype if id(p) in reduced else p.dtype, copy=True)
+            converted[id(p)] = nn.Parameter(copied, False)
+    return copy.deepcopy(module, converted).to(device).requires_grad_(False).eval()

@@ -46,8 +46,8 @@ class Teaching(Step):
 def _write_lesson(
     pairs: list[Pair], teacher: Engine, new_domain: Engine | None, feature: Feature, path: Path
 ) -> None:
-    rival = new_domain.translator if new_domain else None
-    Lesson.prepare(pairs, teacher.translator, rival, feature).save(path)
+    rival = new_domain.float_translator if new_domain else None
+    Lesson.prepare(pairs, teacher.float_translator, rival, feature).save(path)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Memorising(Step):
 
 
 def _write_memory(pairs: list[Pair], teacher: Engine, path: Path) -> None:
-    Memory.prepare(pairs, teacher.translator).save(path)
+    Memory.prepare(pairs, teacher.float_translator).save(path)
 
 
 @dataclass(frozen=True, eq=False)

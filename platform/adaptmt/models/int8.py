@@ -1,0 +1,45 @@
+"""Linear layers in 8-bit integers, for inference on a CPU.
+
+Each output has its own scale and so has each row of the input, so nothing needs calibrating and a
+sentence's rounding does not depend on its batch.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+LARGEST = 127
+ZERO = 128  # the processor multiplies unsigned inputs by signed weights
+# A float this large has no fraction, so adding it rounds, and leaves the integer in the last byte.
+ROUNDER = torch.tensor(2.0**23 + ZERO)
+PLAIN_FLOATS: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""  # no rounding, no activation
+TINY = torch.tensor(1e-20)
+
+
+class Rounded(NamedTuple):
+    values: Tensor  # [rows, width]
+    steps: Tensor  # [rows, 1]: what an integer 1 stands for
+
+
+def rounded(x: Tensor) -> Rounded:
+    spare = x.abs()
+    steps = torch.add(TINY, spare.amax(-1, keepdim=True), alpha=1 / LARGEST)
+    torch.div(x, steps, out=spare).add_(ROUNDER)
+    return Rounded(spare.view(torch.int32).to(torch.uint8), steps)
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        values, steps = rounded(layer.weight.detach().cpu())
+        # Packed once, in the order in which oneDNN's kernel reads them.
+        self.weight = torch.ops.onednn.qlinear_prepack(values.sub_(ZERO).view(torch.int8), None)
+        self._scales, self._zeros = steps[:, 0], torch.zeros(len(steps), dtype=torch.long)
+        self._bias = None if layer.bias is None else layer.bias.detach().to("cpu", copy=True)
+
+    def forward(self, x: Rounded) -> Tensor:
+        operands = x.values, 1.0, ZERO, self.weight, self._scales, self._zeros, None
+        y = torch.ops.onednn.qlinear_pointwise.default(*operands, *PLAIN_FLOATS).mul_(x.steps)
+        return y if self._bias is None else y.add_(self._bias)

@@ -1,0 +1,72 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from adaptmt.decoding import precision
+from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.engine import Engine
+from adaptmt.models.int8 import Int8Linear
+from adaptmt.models.layers import project
+from adaptmt.models.source import ModelSource
+
+CPU = torch.device("cpu")
+needs_int8 = pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs VNNI")
+
+
+def to_nearest_step(x):
+    steps = x.abs().amax(1, keepdim=True).clamp(min=1e-20) / 127
+    return (x / steps).round() * steps
+
+
+@needs_int8
+@given(st.integers(0, 1000), st.integers(1, 40), st.integers(1, 90), st.booleans())
+def test_int8_is_the_product_of_rounded_rows(seed, rows, width, bias):
+    torch.manual_seed(seed)
+    layer = nn.Linear(width, 24, bias).requires_grad_(False)
+    x = torch.randn(rows, width) * 10 ** torch.randn(rows, 1)
+    x[0] *= seed % 2  # a row of zeros has no scale
+    expected = nn.functional.linear(to_nearest_step(x), to_nearest_step(layer.weight), layer.bias)
+    room = 1e-3 * x.abs().amax(1, keepdim=True) + 1e-6  # for a tie that rounds the other way
+    assert ((project(Int8Linear(layer), x) - expected).abs() <= room).all()
+
+
+@needs_int8
+def test_a_rows_rounding_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    layer, x = Int8Linear(nn.Linear(64, 32)), torch.randn(9, 64) * torch.arange(1, 10)[:, None]
+    assert torch.equal(project(layer, x)[:1], project(layer, x[:1]))
+
+
+@pytest.mark.parametrize(
+    ("vnni", "bf16", "decoding", "training"),
+    [
+        (True, True, torch.int8, torch.bfloat16),
+        (True, False, torch.int8, torch.float32),
+        (False, False, torch.float32, torch.float32),
+    ],
+)
+def test_auto_follows_the_processor(vnni, bf16, decoding, training, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+    assert precision.decoding_dtype("auto", CPU) == decoding
+    assert precision.compute_dtype("auto", CPU) == training
+
+
+def test_int8_is_refused_where_it_would_be_wrong(monkeypatch):
+    with pytest.raises(AdaptmtError, match="int8 needs"):
+        precision.decoding_dtype("int8", torch.device("cuda"))
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    with pytest.raises(AdaptmtError, match="int8 needs"):
+        precision.decoding_dtype("int8", CPU)
+
+
+def test_soft_targets_are_made_in_floats(model_folder):
+    engine = Engine(ModelSource(str(model_folder("t5"))), "t5", "en", "de", DecodeSettings())
+    assert engine.float_translator.network.head.output.weight.is_floating_point()
+    exact = replace(engine, decode=DecodeSettings(precision="fp32"))
+    assert exact.float_translator is exact.translator
