@@ -104,8 +104,8 @@ def test_only_automatic_precision_prunes_unasked(translator):
         ([5, 6, 2, 3], -1.3, -math.inf, [False, True]),  # and lagging
         ([5, 3, 4, 6], -1.3, -math.inf, [False, True]),  # and leading
         ([5, 6, 7, 4], -1.3, -math.inf, [False, False]),  # one shared token is not enough
-        ([5, 6, 7, 8], -1.9, 1.5, [False, True]),
-        ([5, 6, 7, 8], -1.9, 2.5, [True, True]),
+        ([5, 6, 7, 8], -1.9, 0.5, [False, True]),
+        ([5, 6, 7, 8], -1.9, 1.5, [True, True]),
     ],
 )
 def test_which_beams_are_hopeless(second, score, finished, expected):

@@ -11,7 +11,7 @@ from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.engine import Engine
 from adaptmt.models.int8 import Int8Linear
-from adaptmt.models.layers import project
+from adaptmt.models.layers import Head, project
 from adaptmt.models.source import ModelSource
 
 CPU = torch.device("cpu")
@@ -32,14 +32,25 @@ def test_int8_is_the_product_of_rounded_rows(seed, rows, width, bias):
     x[0] *= seed % 2  # a row of zeros has no scale
     expected = nn.functional.linear(to_nearest_step(x), to_nearest_step(layer.weight), layer.bias)
     room = 1e-3 * x.abs().amax(1, keepdim=True) + 1e-6  # for a tie that rounds the other way
-    assert ((project(Int8Linear(layer), x) - expected).abs() <= room).all()
+    assert ((project(Int8Linear(layer.weight, layer.bias), x) - expected).abs() <= room).all()
 
 
 @needs_int8
 def test_a_rows_rounding_does_not_depend_on_its_batch():
     torch.manual_seed(0)
-    layer, x = Int8Linear(nn.Linear(64, 32)), torch.randn(9, 64) * torch.arange(1, 10)[:, None]
+    layer, x = Int8Linear(torch.randn(32, 64)), torch.randn(9, 64) * torch.arange(1, 10)[:, None]
     assert torch.equal(project(layer, x)[:1], project(layer, x[:1]))
+
+
+@needs_int8
+@torch.no_grad()
+def test_a_huge_dimension_that_tells_no_tokens_apart_does_not_blur_the_others():
+    torch.manual_seed(0)
+    head, states = Head(nn.Linear(64, 300, bias=False), 2.0, torch.randn(300)), torch.randn(20, 64)
+    head.output.weight[:, 0] = 1 + 1e-4 * torch.randn(300)
+    states[:, 0] = 200
+    rounded, exact = (each(states).log_softmax(-1) for each in (head.in_int8(), head))
+    torch.testing.assert_close(rounded, exact, atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch import Tensor
 SHARED_TOKENS = 2  # two beams have rejoined if one ends in as many tokens of the other
 MAX_LAG = 4  # and is at most this far behind it in the text
 # As multiples of the margin. A beam that outlasts a finished one gains from the length penalty.
-BEHIND_REJOINED, BEHIND_FINISHED = 0.2, 3.0
+BEHIND_REJOINED, BEHIND_FINISHED = 0.2, 2.0
 
 
 def hopeless(scores: Tensor, prefixes: Tensor, finished: Tensor, margin: float) -> Tensor:

@@ -30,14 +30,14 @@ def rounded(x: Tensor) -> Rounded:
 
 
 class Int8Linear(nn.Module):
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
-        self.in_features, self.out_features = layer.in_features, layer.out_features
-        values, steps = rounded(layer.weight.detach().cpu())
+        self.out_features, self.in_features = weight.shape
+        values, steps = rounded(weight.detach().cpu())
         # Packed once, in the order in which oneDNN's kernel reads them.
         self.weight = torch.ops.onednn.qlinear_prepack(values.sub_(ZERO).view(torch.int8), None)
         self._scales, self._zeros = steps[:, 0], torch.zeros(len(steps), dtype=torch.long)
-        self._bias = None if layer.bias is None else layer.bias.detach().to("cpu", copy=True)
+        self._bias = None if bias is None else bias.detach().to("cpu", copy=True)
 
     def forward(self, x: Rounded) -> Tensor:
         operands = x.values, 1.0, ZERO, self.weight, self._scales, self._zeros, None

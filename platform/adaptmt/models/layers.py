@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from adaptmt.models.int8 import rounded
+from adaptmt.models.int8 import Int8Linear, rounded
 
 
 def project_each(layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
@@ -189,7 +189,12 @@ class Stack(nn.Module):
 class Head(nn.Module):
     """Final decoder states to logits, in the precision of the output layer."""
 
-    def __init__(self, output: nn.Linear, scale: float = 1.0, bias: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        output: nn.Linear | Int8Linear,
+        scale: float | Tensor = 1.0,
+        bias: Tensor | None = None,
+    ) -> None:
         super().__init__()
         self.output, self.scale = output, scale
         # Most models store a bias of zeros, which would cost a pass over the vocabulary.
@@ -198,3 +203,14 @@ class Head(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         logits = project(self.output, states * self.scale)
         return logits if self.bias is None else logits + self.bias
+
+    def in_int8(self) -> "Head":
+        """Its logits are shifted by a constant for each row, which no softmax sees.
+
+        States are huge in a few dimensions where all tokens have nearly the same weight, and those
+        would use up the integers' range. So each dimension is scaled by how much its weights vary.
+        """
+        weight = self.output.weight.detach().cpu()
+        weight = weight - weight.mean(0)
+        spread = weight.square().mean(0).sqrt().clamp(min=1e-20)
+        return Head(Int8Linear(weight.div_(spread)), self.scale * spread, self.bias)

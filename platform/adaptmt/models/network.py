@@ -78,7 +78,10 @@ def frozen_copy(module: ModuleT, device: torch.device, dtype: torch.dtype) -> Mo
     # Seeding deepcopy's memo converts each weight straight from the original.
     converted: dict[int, nn.Module | Tensor] = {}
     if dtype == torch.int8:
-        converted = {id(layer): Int8Linear(layer) for layer in layers}
+        heads = [each for each in module.modules() if isinstance(each, Head)]
+        outputs = [each.output for each in heads]
+        converted |= {id(each): each.in_int8() for each in heads}
+        converted |= {id(x): Int8Linear(x.weight, x.bias) for x in layers if x not in outputs}
     else:
         for p in module.parameters():
             copied = p.detach().to(device, dtype if id(p) in reduced else p.dtype, copy=True)
