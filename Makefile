@@ -3,7 +3,7 @@ PYTHON ?= python3
 FAISS ?= cpu
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint peers
 
 setup: .venv/installed
 
@@ -17,6 +17,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+peers: setup
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -12,7 +12,9 @@ from adaptmt.continual.example_files import Stored
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.continual.teaching import Lesson
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.knn.exact import ExactIndex
 from adaptmt.knn.mixing import Mixing
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
@@ -64,7 +66,7 @@ def test_a_method_in_mixed_precision_follows_the_cpus_losses(family, name, load_
     settings, totals = TrainSettings(steps=4, dropout=0.0), []
     for device in DEVICES:
         model = load_model(family)
-        teacher, network = Translator(model, "auto", device), model.network.to(device)
+        teacher, network = Translator(model, "bf16", device), model.network.to(device)
         batches = Batches(model.vocabulary.examples(PAIRS[20:]), settings, 0)
         method = SETUPS[name](methods.Student(model, batches), teacher, tmp_path)
         history = loop.train(network, method, settings, 0, tmp_path / "checkpoint")
@@ -72,3 +74,17 @@ def test_a_method_in_mixed_precision_follows_the_cpus_losses(family, name, load_
     assert totals[1] == pytest.approx(totals[0], rel=0.03)
     model.save(tmp_path / "model")
     assert Model(ModelSource(str(tmp_path / "model")), "en", "de").fingerprint == model.fingerprint
+
+
+def test_a_pruned_search_agrees_with_the_cpu(family, load_model):
+    options = DecodeSettings(precision="fp32", prune=0.5)
+    cpu, gpu = (Translator(load_model(family), "fp32", device) for device in DEVICES)
+    assert gpu.translate(SOURCES[:8], options) == cpu.translate(SOURCES[:8], options)
+
+
+def test_a_scan_in_fp16_finds_the_cpus_distances():
+    torch.manual_seed(0)
+    keys, queries = torch.nn.functional.normalize(torch.randn(50_100, 256)).split(50_000)
+    found, _ = ExactIndex(keys.cuda(), torch.float16).search(queries.cuda(), 32)
+    expected = torch.cdist(queries, keys).square().topk(32, largest=False).values
+    torch.testing.assert_close(found.cpu(), expected, atol=5e-3, rtol=0)

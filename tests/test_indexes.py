@@ -1,14 +1,19 @@
 """Every index against exact search, and exact search against brute force."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptmt.knn import approximate, indexing, shard
+import stores
+from adaptmt.knn import approximate, indexing, retriever, shard
 from adaptmt.knn.approximate import ApproximateIndex
+from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.exact import ExactIndex, ExactStream
 from adaptmt.knn.space import Space, as_stored
+from tiny_models import PAIRS
 
 CPU = torch.device("cpu")
 
@@ -85,3 +90,16 @@ def test_the_space_sees_past_directions_that_say_nothing_of_the_token():
         return (tokens[500:][ids[:, 0]] == tokens[:500]).float().mean()
 
     assert accuracy(as_stored) < 0.5 and accuracy(Space.fit(keys[500:], tokens[500:])) > 0.95
+
+
+def test_a_gpus_scan_of_a_gated_store_finds_what_exact_search_does(t5, tmp_path, monkeypatch):
+    monkeypatch.setattr(indexing, "MAX_EXACT_KEYS", 0)
+    stores.build(t5, PAIRS, tmp_path)
+    store, queries = Datastore.open(tmp_path), torch.cat(t5.states(t5.vocabulary.examples(PAIRS)))
+    store.index.unlink()
+    monkeypatch.setitem(retriever.MAX_SCANNED_KEYS, "cpu", store.size)
+    scanned, exact = (
+        retriever.Retriever(each, t5.device).search(queries[:200], 8)
+        for each in (store, replace(store, index=None))
+    )
+    torch.testing.assert_close(scanned.distances, exact.distances, atol=5e-3, rtol=0)

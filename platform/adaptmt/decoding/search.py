@@ -15,13 +15,13 @@ from torch import Tensor
 from adaptmt.decoding.incremental import DECODERS
 from adaptmt.decoding.pruning import hopeless
 from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.decoding.top import largest
 from adaptmt.errors import require
 from adaptmt.models.batch import Tokens
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 
 EXTRA_TOKENS = 10  # lets a very short source grow by more than the ratio
-BLOCK = 64
 
 
 class Queries(NamedTuple):
@@ -134,27 +134,12 @@ def search(
 def best_continuations(
     log_probs: Tensor, alive: Tensor, scores: Tensor, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The totals, parent beams and tokens of each sentence's `count` best continuations.
-
-    They lie in the `count` blocks of the vocabulary with the highest maxima, and taking maxima
-    is several times faster than `topk` over everything.
-    """
-    size = log_probs.size(-1)
+    """The totals, parent beams and tokens of each sentence's `count` best continuations."""
+    values, tokens = largest(log_probs, count)
     # A dead beam borrows the first row, and its score keeps that from counting.
     rows = alive.new_zeros(scores.shape).put_(alive, torch.arange(len(alive), device=alive.device))
-    whole = size // BLOCK * BLOCK
-    maxima = log_probs[..., :whole].unflatten(-1, (-1, BLOCK)).amax(-1)
-    if whole < size:
-        maxima = torch.cat([maxima, log_probs[..., whole:].amax(-1, keepdim=True)], -1)
-    by_block = (maxima[rows] + scores[..., None]).flatten(1)
-    blocks = by_block.topk(min(count, by_block.size(1))).indices
-    parents = (blocks // maxima.size(-1)).repeat_interleave(BLOCK, 1)
-    offsets = torch.arange(BLOCK, device=scores.device)
-    tokens = ((blocks % maxima.size(-1) * BLOCK)[..., None] + offsets).flatten(1)
-    totals = log_probs.take(rows.gather(1, parents) * size + tokens.clamp(max=size - 1))
-    totals = (totals + scores.gather(1, parents)).masked_fill(tokens >= size, -torch.inf)
-    totals, best = totals.topk(count)
-    return totals, parents.gather(1, best), tokens.gather(1, best).clamp(max=size - 1)
+    totals, best = (values[rows] + scores[..., None]).flatten(1).topk(count)
+    return totals, best // values.size(1), tokens[rows].flatten(1).gather(1, best)
 
 
 def _sample(

@@ -1,27 +1,31 @@
-"""Exact search in torch: the index of small stores, and the oracle for every other index."""
+"""Exact search in torch: the index of small stores and of a GPU, and the others' oracle."""
 
 import torch
 from torch import Tensor
 
-MAX_SCORES = 2**24  # bounds the matrix of queries by keys
+from adaptmt.decoding.top import largest
+
+MAX_SCORES = {"cpu": 2**24, "cuda": 2**29}  # bounds the matrix of queries by keys
 
 
 class ExactIndex:
-    def __init__(self, keys: Tensor) -> None:
-        self.keys = keys.float()
-        self.norms = self.keys.square().sum(1)
+    def __init__(self, keys: Tensor, dtype: torch.dtype = torch.float32) -> None:
+        """fp16 has digits enough for unit vectors alone."""
+        self.keys = keys.to(dtype)
+        self._offsets = -torch.linalg.vector_norm(self.keys, dim=1).square()
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Squared L2 distances, nearest first, and the keys' ids: both [queries, k].
 
         With fewer than k keys, there are as many columns as keys.
         """
-        distances, ids = [], []
-        for chunk in queries.float().split(max(1, MAX_SCORES // max(1, len(self.keys)))):
-            scores = torch.addmm(self.norms, chunk, self.keys.T, alpha=-2)
-            nearest = scores.topk(min(k, len(self.keys)), largest=False)
-            distances.append((nearest.values + chunk.square().sum(1, keepdim=True)).clamp(min=0))
-            ids.append(nearest.indices)
+        distances, ids, keys = [], [], self.keys
+        at_once = max(1, MAX_SCORES[keys.device.type] // max(1, len(keys)))
+        for chunk in queries.float().split(at_once):
+            closeness = torch.addmm(self._offsets, chunk.to(keys.dtype), keys.T, alpha=2)
+            values, nearest = largest(closeness, k)
+            distances.append((chunk.square().sum(1, keepdim=True) - values).clamp(min=0))
+            ids.append(nearest)
         return torch.cat(distances), torch.cat(ids)
 
 

@@ -10,8 +10,12 @@ from adaptmt.knn import shard
 from adaptmt.knn.approximate import ApproximateIndex
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.exact import ExactIndex
+from adaptmt.knn.indexing import chunks_of
 from adaptmt.knn.sources import Sources
 from adaptmt.knn.space import transform_of
+
+# A GPU scans this many unit vectors itself, so that no step waits for FAISS and the host.
+MAX_SCANNED_KEYS = {"cpu": 0, "cuda": 2_000_000}
 
 
 class Neighbours(NamedTuple):
@@ -30,11 +34,14 @@ class Retriever:
         self.datastore, self.device = datastore, device
         self.values, self._pairs = read("values"), torch.repeat_interleave(read("lengths"))
         self._transform = transform_of(datastore.space, device)
-        self._index = (
-            ApproximateIndex.load(datastore.index, device)
-            if datastore.index
-            else ExactIndex(self._transform(read("keys")))
-        )
+        self._index: ExactIndex | ApproximateIndex
+        if not datastore.index:
+            self._index = ExactIndex(self._transform(read("keys")))
+        elif datastore.space and datastore.size <= MAX_SCANNED_KEYS[device.type]:
+            chunks = chunks_of(datastore.shards, self._transform)
+            self._index = ExactIndex(torch.cat([each.half() for each in chunks]), torch.float16)
+        else:
+            self._index = ApproximateIndex.load(datastore.index, device)
 
     @cached_property
     def eos(self) -> int:

@@ -4,6 +4,7 @@ Checkpoints live in the step store and not with Ray, so any later run can pick o
 """
 
 import logging
+import os
 import signal
 import tempfile
 from collections.abc import Sequence
@@ -23,12 +24,19 @@ from adaptmt.runtime.resources import Allocation
 from adaptmt.runtime.teams import Team, teams_for
 
 ATTEMPTS = 3
+# Ray would notice the end two seconds late, and start a watcher of preemptions that nothing asks.
+QUICK_START = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 
 log = logging.getLogger(__name__)
 
 
 def run(parts: list[Part], allocation: Allocation) -> None:
     """One group of workers splits into teams, which train their stages side by side."""
+    for name, value in QUICK_START.items():
+        os.environ.setdefault(name, value)
     for attempt in range(1, ATTEMPTS + 1):
         try:
             return _fit([part for part in parts if not part.target.exists()], allocation)

@@ -1,0 +1,200 @@
+"""Decoding, retrieval and SCD on a GPU, with random weights. It needs no Ray, FAISS or download.
+
+Every output has the same length on both sides, and no beam is pruned.
+"""
+
+import math
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+from adaptmt.continual import loop
+from adaptmt.continual.batches import Batches, OldBatches
+from adaptmt.continual.settings import ScdSettings, TrainSettings
+from adaptmt.continual.teaching import Lesson, sentence_features
+from adaptmt.continual.terms import Method, Replay, Supervised
+from adaptmt.decoding.precision import default_device
+from adaptmt.decoding.search import EXTRA_TOKENS
+from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.decoding.translator import Translator
+from adaptmt.knn import shard
+from adaptmt.knn.datastore import Datastore, Origin
+from adaptmt.knn.gate import Gate
+from adaptmt.knn.gate_fitting import GateSettings
+from adaptmt.knn.retriever import Retriever
+from adaptmt.knn.scorer import RetrievalScorer
+from adaptmt.knn.sources import Sources
+from adaptmt.knn.space import Space
+from adaptmt.models.batch import Example, Tokens
+from adaptmt.models.families import family_of
+from adaptmt.models.network import frozen_copy
+from harness import Side, Tally, compare
+from peers.padded import source_inputs
+from peers.recipe import Recipe
+
+PAD, EOS, FIRST_WORD = 1, 2, 4
+LENGTH, OLD_DOMAINS = 32, 4
+SETTINGS = DecodeSettings(max_length_ratio=1.0, precision="bf16")
+
+
+class Scale(NamedTuple):
+    sentences: int = 2048
+    generate_batches: tuple[int, ...] = (128, 512)
+    keys: int = 1_000_000
+    training: TrainSettings = TrainSettings(20, batch_tokens=4096, batches_per_step=1, dropout=0.0)
+    shrink: int = 1  # divides widths and vocabularies
+
+
+# To check this script without a GPU.
+TINY = Scale(4, (2,), 2048, TrainSettings(1, batch_tokens=64, batches_per_step=1, dropout=0.0), 64)
+
+
+def random_model(name: str, shrink: int) -> Any:
+    layers, encoder_ffn = (12, 4096) if name == "mBART-50" else (6, 8192)
+    shape = {"d_model": 1024, "encoder_ffn_dim": encoder_ffn, "decoder_ffn_dim": 4096}
+    shape = {key: value // shrink for key, value in shape.items()}
+    for side in ("encoder", "decoder"):
+        shape |= {f"{side}_layers": math.ceil(layers / shrink), f"{side}_attention_heads": 16}
+    shape |= {"pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": EOS}
+    if name == "mBART-50":
+        config = transformers.MBartConfig(vocab_size=250_054 // shrink, **shape)
+    else:
+        sizes = {f"{side}_vocab_size": 42_024 // shrink for side in ("src", "tgt")}
+        config = transformers.FSMTConfig(langs=["en", "de"], **sizes, **shape)
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    return transformers.AutoModelForSeq2SeqLM.from_config(config).to(default_device()).eval()
+
+
+def sentences(count: int, model: Any) -> list[Tokens]:
+    words = model.config.vocab_size
+    return [[*each, EOS] for each in torch.randint(FIRST_WORD, words, (count, LENGTH - 1)).tolist()]
+
+
+def translator_of(pretrained: Any) -> Translator:
+    """Stands in for a model that has a tokenizer. It never ends a sentence early."""
+    vocabulary = SimpleNamespace(start=[EOS], eos=EOS, max_target_tokens=1024, without_signals=list)
+    model = SimpleNamespace(vocabulary=vocabulary, banned_tokens=[EOS], forces_eos=False)
+    model.network = family_of(pretrained.config).network(pretrained).eval()
+    model.source = SimpleNamespace(name="random")
+    return Translator(model, SETTINGS.precision)
+
+
+class Generate:
+    def __init__(self, name: str, scale: Scale) -> None:
+        self._model = random_model(name, scale.shrink).bfloat16()
+        self._sources = sentences(scale.sentences, self._model)
+
+    def decode(self, count: int, batch: int) -> None:
+        for first in range(0, count, batch):
+            self._model.generate(
+                **source_inputs(self._model, self._sources[first : first + batch]),
+                num_beams=SETTINGS.beam,
+                min_new_tokens=LENGTH + EXTRA_TOKENS,
+                max_new_tokens=LENGTH + EXTRA_TOKENS,
+            )
+
+
+class Decode:
+    def __init__(self, name: str, scale: Scale) -> None:
+        pretrained = random_model(name, scale.shrink)
+        self._translator, self._scorer = translator_of(pretrained), None
+        self._sources = sentences(scale.sentences, pretrained)
+        self._stored = sentences(scale.keys // LENGTH, pretrained)
+        pretrained.cpu()  # as the commands keep it
+
+    def decode(self) -> None:
+        self._translator.search(self._sources, SETTINGS, self._scorer)
+
+    def add_store(self) -> None:
+        """Of random keys, with a gate that trusts it with every sentence."""
+        device, values = self._translator.device, torch.tensor(self._stored, dtype=torch.int32)
+        width = self._translator.network.head.output.in_features
+        keys = torch.randn(values.numel(), width, device=device).half().cpu()
+        lengths = torch.full((len(values),), LENGTH, dtype=torch.int32)
+        self._scratch = tempfile.TemporaryDirectory()
+        folder = Path(self._scratch.name)
+        shard.save(folder, {"keys": keys, "values": values.flatten(), "lengths": lengths}, [])
+        Space.fit(keys[:8192].float(), values.flatten()[:8192]).save(folder / "space")
+        Sources.of(self._stored).save(folder / "sources")
+        store = Datastore("random", "", "en", "de", len(keys), (folder,), (Origin(),))
+        store = replace(store, space=folder / "space", sources=folder / "sources")
+        if device.type == "cuda":
+            store = replace(store, index=folder / "never read")  # a GPU scans the keys itself
+        gate = Gate(GateSettings.k, (-math.inf, -math.inf)).to(device)
+        self._scorer = RetrievalScorer(self._translator, [(Retriever(store, device), gate)])
+
+
+class Train:
+    def __init__(self, scale: Scale) -> None:
+        self._student, self._scale = random_model("mBART-50", scale.shrink), scale
+        count = 4 * scale.training.batch_tokens // LENGTH
+        sides = ([sentences(count, self._student) for _ in "st"] for _ in range(1 + OLD_DOMAINS))
+        self._new, *self._old = (
+            [Example(*pair, [EOS]) for pair in zip(*each, strict=True)] for each in sides
+        )
+
+    def by_recipe(self) -> None:
+        self._recipe.train(self._new, self._old)
+
+    def prepare_recipe(self) -> None:
+        rival = random_model("mBART-50", self._scale.shrink)
+        self._recipe = Recipe(self._student, rival, self._scale.training)
+
+    def by_ours(self) -> None:
+        loop.train(self._network, self._method, self._scale.training, 0, Path("no checkpoint"))
+
+    def prepare_ours(self) -> None:
+        teacher, settings, scd = translator_of(self._student), self._scale.training, ScdSettings()
+        self._network, taught = teacher.model.network, map(teacher.states, self._old)
+        lessons = [
+            Lesson(examples, states, sentence_features(states, scd.feature))
+            for examples, states in zip(self._old, taught, strict=True)
+        ]
+        head = frozen_copy(self._network.head, teacher.device, torch.bfloat16)
+        replay = Replay(lessons, OldBatches(self._old, scd.replay_ratio, settings, 0), head, scd)
+        self._method = Method([Supervised(Batches(self._new, settings, 0)), replay])
+
+
+def warm_then_timed(side: Side, name: str, method: str, *arguments: Any) -> Tally:
+    side.call(None, method, *arguments)
+    side.call(tally := Tally(name), method, *arguments)
+    return tally
+
+
+def main(scale: Scale) -> None:
+    for name in ("mBART-50", "WMT19"):
+        with Side(Generate, name, scale) as side:
+            tried = [
+                warm_then_timed(side, f"generate, batches of {n}", "decode", scale.sentences, n)
+                for n in scale.generate_batches
+            ]
+        with Side(Decode, name, scale) as side:
+            plain = warm_then_timed(side, "adaptmt", "decode")
+            side.call(None, "add_store")
+            retrieving = warm_then_timed(side, f"with {scale.keys:,} keys", "decode")
+        best = min(tried, key=lambda each: each.seconds)
+        compare(f"{name}, beam {SETTINGS.beam}", scale.sentences, "sentences", [best, plain])
+        compare(f"{name}, the cost of retrieval", scale.sentences, "sentences", [plain, retrieving])
+    tallies = []
+    for name, way in (("the paper's recipe", "recipe"), ("adaptmt", "ours")):
+        with Side(Train, scale) as side:
+            side.call(None, f"prepare_{way}")
+            tallies.append(warm_then_timed(side, name, f"by_{way}"))
+    compare(f"mBART-50, SCD at stage {1 + OLD_DOMAINS}", scale.training.steps, "steps", tallies)
+
+
+if __name__ == "__main__":
+    if "--tiny" in sys.argv:
+        main(TINY)
+    elif torch.cuda.is_available():
+        print(torch.cuda.get_device_name())
+        main(Scale())
+    else:
+        sys.exit("There is no GPU. --tiny checks this script without one.")
