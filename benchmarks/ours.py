@@ -23,18 +23,23 @@ class Ours:
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
         return self._translator.translate(lines, settings)
 
-    def build(self, pairs: Sequence[Pair], dev: Sequence[Pair]) -> int:
-        """Keys, the index with its recall, and the gate. Returns the number of keys."""
+    def build(self, pairs: Sequence[Pair]) -> int:
+        """Keys, and the index with its recall. Returns the number of keys."""
         self._scratch = tempfile.TemporaryDirectory()
         translator, folder = self._translator, Path(self._scratch.name)
         shard.write(folder / "shard", translator, pairs)
-        store = indexing.gather([folder / "shard"], translator.model, folder, gated=True)
-        gate, _ = fit_gate(translator, Retriever(store, translator.device), dev, GateSettings())
-        gate.save(folder / "gate")
-        self._adapted = AdaptedTranslator(
-            translator, {folder: replace(store, gate=folder / "gate")}
+        self._store = indexing.gather([folder / "shard"], translator.model, folder, gated=True)
+        return self._store.size
+
+    def fit_gate(self, dev: Sequence[Pair]) -> None:
+        translator, path = self._translator, Path(self._scratch.name, "gate")
+        gate, _ = fit_gate(
+            translator, Retriever(self._store, translator.device), dev, GateSettings()
         )
-        return store.size
+        gate.save(path)
+        self._adapted = AdaptedTranslator(
+            translator, {path.parent: replace(self._store, gate=path)}
+        )
 
     def retrieve(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
         return self._adapted.translate(lines, settings)

@@ -24,15 +24,16 @@ def main(
 ) -> None:
     """For each domain in DATA, store its first PAIRS and translate its first LINES of test."""
     settings, keys, sentences = DecodeSettings(), 0, 0
-    building = Tally("transformers, then IVF-PQ"), Tally("adaptmt, with its gate")
+    theirs, ours, gating = map(Tally, ("transformers, then IVF-PQ", "adaptmt", "and with its gate"))
     hooked, retrieving, plain = map(Tally, ("generate with a hook", "adaptmt", "no retrieval"))
     with Side(HookedGenerate, model, src, tgt) as peer, Side(Ours, model, src, tgt, settings) as us:
         for domain in domains_in(data, src, tgt):
             stored, test = list(domain.train.head(pairs)), domain.test.head(lines)
             dev = list(domain.dev.head(GateSettings.dev_limit))
-            peer.call(building[0], "build", stored)
+            peer.call(theirs, "build", stored)
             peer.call(None, "calibrate", dev[:CALIBRATION_PAIRS])
-            keys += us.call(building[1], "build", stored, dev)
+            keys += us.call(ours, "build", stored)
+            us.call(gating, "fit_gate", dev)
             turns = (
                 (hooked, peer, "translate"),
                 (retrieving, us, "retrieve"),
@@ -42,7 +43,9 @@ def main(
                 outputs = side.call(tally, method, test.sources.lines, settings)
                 tally.bleu.append(score(outputs, test.targets.lines, tgt)["bleu"])
             sentences += len(test)
-    compare("Building", keys, "keys", building)
+    gating.seconds += ours.seconds
+    gating.peak_bytes = max(gating.peak_bytes, ours.peak_bytes)
+    compare("Building", keys, "keys", [theirs, ours, gating])
     compare("Decoding with retrieval", sentences, "sentences", [hooked, retrieving])
     compare("The cost of retrieval", sentences, "sentences", [plain, retrieving])
 

@@ -57,7 +57,7 @@ def test_search_agrees_with_generate(family, options, load_model, model_folder):
             assert found.score == pytest.approx(float(expected.sequences_scores), abs=1e-4)
 
 
-@pytest.mark.parametrize("prune", [math.inf, 0.5])
+@pytest.mark.parametrize("prune", [0, 0.5])
 def test_a_gpus_decoder_finds_what_a_cpus_does(family, prune, load_model, monkeypatch):
     translator, options = Translator(load_model(family), "fp32"), DecodeSettings(prune=prune)
     sources = translator.vocabulary.encode_sources(LINES)
@@ -88,7 +88,7 @@ def test_only_automatic_precision_prunes_unasked(translator):
         translator.translate(LINES, options, lambda _: score)
         return sum(rows)
 
-    whole = rows_computed(DecodeSettings(prune=math.inf))
+    whole = rows_computed(DecodeSettings(prune=0))
     assert rows_computed(DecodeSettings(precision="fp32")) == whole
     assert rows_computed(DecodeSettings()) < whole
     assert rows_computed(DecodeSettings(precision="fp32", prune=0.1)) < whole

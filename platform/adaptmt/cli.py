@@ -1,5 +1,7 @@
 """The command line. Commands import their work late, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -85,7 +87,7 @@ def translate(
     ] = "auto",
     prune: Annotated[
         float | None,
-        Option(help="Give up beams this far behind: 1.5 with auto precision, or else inf."),
+        Option(help="Drop beams this far behind: 1.5 with auto precision, else 0 for none."),
     ] = None,
     explain: Annotated[
         bool,
@@ -196,6 +198,9 @@ def ui(output: OutputArgument, port: Annotated[int, Option(min=1, max=65535)] = 
 
 
 def main() -> None:
+    # Imports make a million lasting objects, and looking for garbage among them takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     show_warnings()
     try:
         app(prog_name="adaptmt")

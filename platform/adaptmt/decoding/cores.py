@@ -1,5 +1,6 @@
 """Sharing a CPU's cores among batches. One batch's operations are too small to split well."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -69,6 +70,7 @@ def _settle(work: Callable[[Any], Any]) -> None:
     global _inherited_work
     _inherited_work = work
     torch.set_num_threads(1)  # OpenMP's other threads do not survive a fork
+    gc.freeze()  # a collection would copy every page of the parent's objects
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.SIG_DFL)
     Thread(target=_end_with_parent, daemon=True).start()

@@ -19,10 +19,11 @@ class DecodeSettings:
     temperature: float = 1.0
     precision: DecodePrecision = "auto"
     batch_tokens: int | None = field(default=None, compare=False)
-    prune: float | None = None
+    prune: float | None = None  # 0 for no pruning
 
     def __post_init__(self) -> None:
-        require_positive(self, "beam", "max_length_ratio", "temperature", "batch_tokens", "prune")
+        require_positive(self, "beam", "max_length_ratio", "temperature", "batch_tokens")
+        require((self.prune or 0) >= 0, f"prune must not be negative, but is {self.prune}")
         require(self.beam <= MAX_BEAM, f"beam must be at most {MAX_BEAM}, not {self.beam}")
 
     @property
@@ -35,4 +36,6 @@ class DecodeSettings:
 
         Whoever names a precision wants to know what is computed, and gets the whole beam.
         """
-        return self.prune or (AUTO_MARGIN if self.precision == "auto" else math.inf)
+        if self.prune is None and self.precision == "auto":
+            return AUTO_MARGIN
+        return self.prune or math.inf

@@ -1,0 +1,44 @@
+"""A ratio means something only if the peer does the same work."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from adaptmt.continual import loop, methods
+from adaptmt.continual.batches import Batches
+from adaptmt.continual.example_files import Stored
+from adaptmt.continual.settings import ScdSettings, TrainSettings
+from adaptmt.continual.teaching import Lesson
+from adaptmt.decoding.translator import Translator
+from peers.padded import IGNORED, final_states, forced_inputs
+from peers.recipe import Recipe
+from tiny_models import PAIRS
+
+
+@pytest.mark.parametrize("family", ["t5", "mbart"])
+@torch.no_grad()
+def test_the_peers_keys_are_ours(family, load_model):
+    model = load_model(family)
+    examples = model.vocabulary.examples(PAIRS[:6])
+    inputs, labels = forced_inputs(model.pretrained, examples)
+    theirs = final_states(model.pretrained, inputs)[labels != IGNORED]
+    torch.testing.assert_close(theirs, model.network(examples), atol=1e-4, rtol=1e-4)
+
+
+def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_model, tmp_path):
+    settings = TrainSettings(3, 3e-3, 1, batch_tokens=10_000, batches_per_step=1, dropout=0.0)
+    settings = replace(settings, precision="fp32")
+    ours, theirs, rival = (load_model("t5") for _ in range(3))
+    rival.forget(seed=1)
+    new, old = ours.vocabulary.examples(PAIRS[:8]), PAIRS[8:14]
+    teachers = Translator(ours, "fp32"), Translator(rival, "fp32")
+    Lesson.prepare(old, *teachers, "mean").save(tmp_path / "lesson")
+    student = methods.Student(ours, Batches(new, settings, 0))
+    method = methods.scd(student, [[Stored(tmp_path / "lesson", "en", "de")]], ScdSettings())
+    loop.train(ours.network, method, settings, 0, tmp_path / "checkpoint")
+    Recipe(theirs.pretrained, rival.pretrained, settings).train(
+        new, [ours.vocabulary.examples(old)]
+    )
+    weights = (each.pretrained.state_dict() for each in (ours, theirs))
+    torch.testing.assert_close(*weights, atol=3e-4, rtol=0)
