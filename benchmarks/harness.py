@@ -74,7 +74,7 @@ def compare(title: str, amount: int, unit: str, tallies: Sequence[Tally]) -> Non
         quality = f"{fmean(each.bleu):7.2f}" if each.bleu else ""
         if len(each.bleu) > 1:
             quality += f"  ({', '.join(f'{bleu:.1f}' for bleu in each.bleu)})"
-        speed = f"{amount / each.seconds:14,.2f}{tallies[0].seconds / each.seconds:7.2f}"
+        speed = f"{amount / each.seconds:14,.4g}{tallies[0].seconds / each.seconds:7.2f}"
         memory = f"{each.peak_bytes / 1e9:9.2f}" if each.peak_bytes else " " * 9
         print(f"  {each.name:34}{each.seconds:8.1f}{speed}{memory}{quality}", flush=True)
 
