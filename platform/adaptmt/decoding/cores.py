@@ -22,6 +22,13 @@ MAX_THREADS = 4  # they all share Python's lock
 MAX_PROCESSES = 16  # they share the weights, but each has its own cache
 
 _inherited_work: Callable[[Any], Any]
+_may_fork = sys.platform == "linux"
+
+
+def forbid_forks() -> None:
+    """For a process whose other threads may hold locks that a fork would wait on for ever."""
+    global _may_fork
+    _may_fork = False
 
 
 def in_threads(
@@ -47,7 +54,7 @@ def in_processes(
     The processes are forks, so only batches and results are copied, and side effects are lost.
     """
     at_once = min(torch.get_num_threads(), len(batches), MAX_PROCESSES)
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    can_fork = _may_fork and not multiprocessing.current_process().daemon
     if device.type != "cpu" or at_once < 2 or not can_fork:
         return in_threads(work, batches, device)
     pool = ProcessPoolExecutor(at_once, multiprocessing.get_context("fork"), _settle, (work,))
