@@ -8,11 +8,13 @@ import pytest
 import torch
 
 import stores
+from adaptmt.decoding import cores
 from adaptmt.decoding.cores import in_processes
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.knn import indexing
 from adaptmt.knn.datastore import Datastore
+from adaptmt.runtime.resources import Allocation
 from tiny_models import PAIRS, SOURCES
 
 CPU = torch.device("cpu")
@@ -48,6 +50,13 @@ def test_two_cores_give_what_one_gives(t5, two_cores, tmp_path, monkeypatch):
     assert adapted.translate(SOURCES[:6], options) == outputs
     torch.testing.assert_close(t5.states(examples), states)
     torch.set_num_threads(2)
+
+
+def test_a_ray_worker_never_forks(two_cores, monkeypatch):
+    monkeypatch.setattr(cores, "_may_fork", True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that it is restored
+    Allocation(workers=1, cpus=2, gpus=0).adopt()
+    assert in_processes(lambda _: os.getpid(), [1, 2], CPU) == [os.getpid()] * 2
 
 
 def test_an_error_in_a_batch_reaches_the_caller(two_cores):
