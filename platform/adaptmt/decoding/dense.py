@@ -60,7 +60,7 @@ class DenseDecoder:
         return rows
 
     def _attend_past(self, attention: Attention, x: Tensor) -> Tensor:
-        fresh = [each.transpose(1, 2) for each in attention.keys_and_values(x)]
+        queries, *fresh = [each.transpose(1, 2) for each in attention.queries_keys_and_values(x)]
         cache = self._past.setdefault(attention, [each[:, :, :0] for each in fresh])
         start, end = self._step * self._beams, (self._step + 1) * self._beams
         for index, new in enumerate(fresh):
@@ -68,15 +68,12 @@ class DenseDecoder:
                 room = CACHE_GROWTH_STEPS * self._beams
                 cache[index] = functional.pad(cache[index], (0, 0, 0, room)).contiguous()
             cache[index][:, :, start:end] = new
-        return self._attend(attention, x, [each[:, :, :end] for each in cache], self._past_bias)
+        keys, values = (each[:, :, :end] for each in cache)
+        return attention.attend(queries, keys, values, self._past_bias).transpose(1, 2)
 
     def _attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         if attention not in self._cross:
             projected = attention.keys_and_values(self._memory)
             self._cross[attention] = [self._sources.pad(each).contiguous() for each in projected]
-        return self._attend(attention, x, self._cross[attention], self._source_bias)
-
-    @staticmethod
-    def _attend(attention: Attention, x: Tensor, cached: list[Tensor], bias: Tensor) -> Tensor:
-        queries = attention.queries(x).transpose(1, 2)
-        return attention.attend(queries, cached[0], cached[1], bias).transpose(1, 2)
+        queries, (keys, values) = attention.queries(x).transpose(1, 2), self._cross[attention]
+        return attention.attend(queries, keys, values, self._source_bias).transpose(1, 2)

@@ -16,7 +16,7 @@ def default_device() -> torch.device:
     return torch.device("cpu")
 
 
-def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+def compute_dtype(precision: DecodePrecision, device: torch.device) -> torch.dtype:
     """`auto` is bf16 only where the hardware has it: emulated, it is slower than fp32."""
     return torch.bfloat16 if in_floats(precision, device) == "bf16" else torch.float32
 
@@ -34,7 +34,7 @@ def decoding_dtype(precision: DecodePrecision, device: torch.device) -> torch.dt
     require(has_int8 or precision != "int8", "precision int8 needs a CPU with AVX-512 VNNI.")
     if has_int8 and precision in ("auto", "int8"):
         return torch.int8
-    return compute_dtype(in_floats(precision, device), device)
+    return compute_dtype(precision, device)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -41,9 +41,8 @@ def log_shares(log_odds: Tensor) -> tuple[Tensor, Tensor]:
 
 def by_token(weights: Tensor, tokens: Tensor) -> Tensor:
     """[queries, k, n]: for each neighbour, the sum of `weights` over those with its token."""
-    # Floats hold any token exactly, and compare several times faster than integers.
-    same = tokens.to(weights.dtype)[:, :, None].repeat(1, 1, tokens.size(1))
-    return same.eq_(tokens.to(weights.dtype)[:, None]) @ weights
+    as_floats = tokens.to(weights.dtype)  # they hold any token exactly, and compare faster
+    return as_floats[:, :, None].repeat(1, 1, tokens.size(1)).eq_(as_floats[:, None]) @ weights
 
 
 def mix(log_probs: Tensor, tokens: Tensor, log_odds: Tensor) -> Tensor:
