@@ -12,7 +12,8 @@ from typing import Any, Self
 
 import torch
 
-from adaptmt.corpus.domain import Domain, domain_names
+from adaptmt.corpus.domain import Domain
+from adaptmt.corpus.layout import domain_names
 
 SAMPLE_SECONDS = 1.0
 

@@ -37,5 +37,10 @@ def translate(translator, lines, *folders):
     return adapted(translator, *folders).translate(lines, DecodeSettings())
 
 
+def explain(translator, lines, *folders):
+    both = adapted(translator, *folders)
+    return both.explain(lines, both.render(lines, DecodeSettings()))
+
+
 def pairs_in(folder):
     return [pair for each in Datastore.open(folder).shards for pair in shard.read_pairs(each)]

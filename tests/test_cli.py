@@ -1,9 +1,12 @@
+import gzip
 import itertools
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from functools import partial
+from select import select
 
 import pytest
 
@@ -37,11 +40,21 @@ def test_the_core_imports_without_ray_mlflow_or_faiss():
 
 def test_translate_gives_a_line_for_a_line_from_a_file_or_a_pipe(direction, tmp_path):
     text = f"\ufeff{PAIRS[0][0]}\r\n\r\n{PAIRS[1][0]}"
-    (tmp_path / "in").write_bytes(text.encode())
-    adaptmt("translate", *direction, "-i", tmp_path / "in", "-o", tmp_path / "out")
+    (tmp_path / "in.gz").write_bytes(gzip.compress(text.encode("utf-16-le")))
+    adaptmt("translate", *direction, "-i", tmp_path / "in.gz", "-o", tmp_path / "out.gz")
     piped = adaptmt("translate", *direction, input=text).stdout
-    assert piped == (tmp_path / "out").read_text("utf-8")
+    assert piped == gzip.decompress((tmp_path / "out.gz").read_bytes()).decode()
     assert [bool(line) for line in piped.splitlines()] == [True, False, True]
+
+
+def test_translate_answers_a_line_before_the_next_is_written(direction):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([*shell.ADAPTMT, "translate", *direction], **pipes) as process:
+        for line in ("12", "{0}"):
+            print(line, "-", file=process.stdin, flush=True)
+            assert select([process.stdout], [], [], shell.TIMEOUT)[0]
+            assert process.stdout.readline() == f"{line} -\n"
+        assert process.communicate("1\n" * 9000)[0] == "1\n" * 9000
 
 
 def test_a_failed_translation_leaves_an_earlier_output_as_it_was(direction, tmp_path):

@@ -62,7 +62,7 @@ def test_the_newest_post_edit_wins_to_the_letter_until_it_is_removed(t5, store):
 def test_a_post_edit_reaches_a_similar_sentence(t5, store):
     line, (source, target) = SOURCES[3].replace(".", "!"), PAIRS[3]
     datastore("add", store, f"--source={source}", f"--target={target}")
-    (row,) = stores.adapted(t5, store).explain([line], stores.DecodeSettings())
+    (row,) = stores.explain(t5, [line], store)
     assert line != source and row["pairs"][0]["src"] == source and row["pairs"][0]["post_edit"]
 
 

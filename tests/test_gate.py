@@ -114,7 +114,7 @@ def test_search_scores_equal_forced_ones_and_shares_follow_from_them(t5, folders
 
 def test_explain_names_the_pair_that_was_copied(t5, tmp_path):
     stores.build(t5, PAIRS[40:44], tmp_path, stores.TRUSTING)
-    row, blank = stores.adapted(t5, tmp_path).explain([SOURCES[43], ""], DecodeSettings())
+    row, blank = stores.explain(t5, [SOURCES[43], ""], tmp_path)
     assert (row["src"], row["tgt"]) == PAIRS[43] and row["retrieved"] > 0.99
     assert [(x["src"], x["tgt"], x["origin"]) for x in row["pairs"]] == [
         (*PAIRS[43], "/data/train")

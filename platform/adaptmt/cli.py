@@ -4,12 +4,36 @@ import atexit
 import gc
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from adaptmt.commands.console import show_warnings
+from adaptmt.commands.options import (
+    SYSTEM_HELP,
+    BeamOption,
+    EncodingOption,
+    JobArgument,
+    LengthPenaltyOption,
+    MethodOption,
+    ModelOption,
+    OrderOption,
+    OutOption,
+    OutputArgument,
+    OverridesArgument,
+    OwnSrcOption,
+    OwnTgtOption,
+    PairsOption,
+    PrecisionOption,
+    RunSeedOption,
+    SrcOption,
+    StageOption,
+    StoreArgument,
+    StoresOption,
+    TgtOption,
+    setting,
+)
 from adaptmt.errors import AdaptmtError
 
 app = typer.Typer(
@@ -20,20 +44,8 @@ app = typer.Typer(
 )
 datastore_app = typer.Typer(help="Datastores for nearest-neighbour translation.")
 app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
-
-JobArgument = Annotated[Path, Argument(metavar="JOB.yaml")]
-OverridesArgument = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")
-]
-OutputArgument = Annotated[Path, Argument(help="The output folder of a job or a sweep.")]
-ModelOption = Annotated[str, Option(help="A Hugging Face hub name, or a folder.")]
-SrcOption = Annotated[str, Option(help="The source language, such as en.")]
-TgtOption = Annotated[str, Option(help="The target language, such as de.")]
-StoreArgument = Annotated[Path, Argument(metavar="DATASTORE")]
-OutOption = Annotated[Path, Option(help="A new folder for the datastore.")]
-PairsOption = Annotated[
-    Path | None, Option(help="The pairs in NAME.SRC and NAME.TGT. Give NAME, or either file.")
-]
+data_app = typer.Typer(help="Check your own data, or get the papers'.")
+app.add_typer(data_app, name="data", no_args_is_help=True)
 
 
 @app.command()
@@ -63,45 +75,91 @@ def sweep(
 
 @app.command()
 def translate(
-    model: ModelOption,
-    src: SrcOption,
-    tgt: TgtOption,
-    datastore: Annotated[
-        list[Path] | None, Option(help="A datastore to retrieve from. Repeat it for several.")
-    ] = None,
+    model: Annotated[str, Option(help=SYSTEM_HELP)],
+    src: OwnSrcOption = None,
+    tgt: OwnTgtOption = None,
+    datastore: StoresOption = None,
     source: Annotated[
         Path | None, Option("-i", "--input", help="Standard input by default.")
     ] = None,
     target: Annotated[
         Path | None, Option("-o", "--output", help="Standard output by default.")
     ] = None,
-    beam: Annotated[int, Option(help="1 is greedy.")] = 4,
-    length_penalty: Annotated[float, Option(help="Higher favours longer output.")] = 1.0,
-    max_length_ratio: Annotated[float, Option(help="Output tokens for each source token.")] = 3.0,
-    sample: Annotated[bool, Option("--sample", help="Sample instead of searching.")] = False,
-    temperature: Annotated[float, Option(help="For --sample.")] = 1.0,
-    seed: Annotated[int, Option(help="For --sample.")] = 0,
-    precision: Annotated[
-        Literal["auto", "fp32", "bf16", "int8"],
-        Option(help="auto is the fastest that the hardware has, and prunes the beam."),
-    ] = "auto",
-    prune: Annotated[
-        float | None,
-        Option(help="Drop beams this far behind: 1.5 with auto precision, else 0 for none."),
-    ] = None,
+    encoding: EncodingOption = None,
     explain: Annotated[
         bool,
         Option("--explain", help="Write JSON Lines, with the stored pairs behind each output."),
     ] = False,
+    beam: BeamOption = None,
+    length_penalty: LengthPenaltyOption = None,
+    max_length_ratio: Annotated[
+        float | None, setting("Output tokens for each source token. Below 3, a hard limit.", "3")
+    ] = None,
+    sample: Annotated[bool, setting("Sample instead of searching.", None, "--sample")] = False,
+    temperature: Annotated[float | None, setting("For --sample.", "1")] = None,
+    seed: Annotated[int | None, setting("For --sample.", "0")] = None,
+    precision: PrecisionOption = None,
+    prune: Annotated[
+        float | None,
+        setting("Drop beams this far behind; 0 drops none.", "1.5 with auto precision"),
+    ] = None,
+    method: MethodOption = None,
+    order: OrderOption = None,
+    stage: StageOption = None,
+    run_seed: RunSeedOption = None,
 ) -> None:
     """Translate text, a line for a line."""
     from adaptmt.commands.translate import translate
-    from adaptmt.decoding.settings import DecodeSettings
+    from adaptmt.shipping.choosing import Choice, find_package
 
-    settings = DecodeSettings(
-        beam, length_penalty, max_length_ratio, sample, temperature, precision, prune=prune
+    choice = Choice(method, _listed(order), stage, run_seed)
+    package = find_package(model, src, tgt, datastore or [], choice).with_settings(
+        beam=beam,
+        length_penalty=length_penalty,
+        max_length_ratio=max_length_ratio,
+        sample=sample or None,
+        temperature=temperature,
+        seed=seed,
+        precision=precision,
+        prune=prune,
     )
-    translate(model, src, tgt, datastore or [], source, target, settings, seed, explain)
+    translate(package, source, target, encoding, explain)
+
+
+@app.command()
+def export(
+    model: Annotated[str, Argument(metavar="RUN_OR_MODEL", help=SYSTEM_HELP)],
+    out: Annotated[Path, Option(help="A new folder.")],
+    mlflow: Annotated[
+        bool, Option("--mlflow", help="Write a model for `mlflow models serve`.")
+    ] = False,
+    register: Annotated[
+        str | None, Option(metavar="NAME", help="The same, and add it to MLflow's registry.")
+    ] = None,
+    src: OwnSrcOption = None,
+    tgt: OwnTgtOption = None,
+    datastore: StoresOption = None,
+    beam: BeamOption = None,
+    length_penalty: LengthPenaltyOption = None,
+    precision: PrecisionOption = None,
+    method: MethodOption = None,
+    order: OrderOption = None,
+    stage: StageOption = None,
+    run_seed: RunSeedOption = None,
+) -> None:
+    """Write a stage as a Hugging Face folder, or with its datastores as an MLflow model."""
+    from adaptmt.commands.export import export, print_exported
+    from adaptmt.shipping.choosing import Choice, find_package
+
+    choice = Choice(method, _listed(order), stage, run_seed)
+    package = find_package(model, src, tgt, datastore or [], choice).with_settings(
+        beam=beam, length_penalty=length_penalty, precision=precision
+    )
+    print_exported(package, Path(model), out, export(package, Path(model), out, mlflow, register))
+
+
+def _listed(order: str | None) -> list[str] | None:
+    return [each.strip() for each in order.strip("[]").split(",")] if order else None
 
 
 @datastore_app.command()
@@ -112,8 +170,8 @@ def build(
     data: Annotated[
         Path,
         Option(
-            help="A folder with train.SRC and train.TGT, or with unlabelled.TGT, and at best "
-            "dev.*. Or a datastore, to rebuild it for this model."
+            help="A file of pairs or of target text, or a domain folder, at best with dev pairs. "
+            "Or a datastore, to rebuild it for this model."
         ),
     ],
     out: OutOption,
@@ -124,6 +182,7 @@ def build(
     gate: Annotated[bool, Option(help="Without it, one lambda is tuned on dev.")] = True,
     k: Annotated[int | None, Option(help="Neighbours a token: 32, or 8 without a gate.")] = None,
     workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Build a datastore from parallel or monolingual text, and fit its gate."""
     from adaptmt.commands.build import build
@@ -132,7 +191,8 @@ def build(
     from adaptmt.experiments.knn_settings import KnnSettings
 
     knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
-    build(model, reverse_model, Domain(data, src, tgt), out, knn, Resources(workers))
+    domain = Domain(data, src, tgt, encoding=encoding, all_for_training=True)
+    build(model, reverse_model, domain, out, knn, Resources(workers))
 
 
 @datastore_app.command()
@@ -142,11 +202,12 @@ def add(
     target: Annotated[str | None, Option(help="Its translation.")] = None,
     data: PairsOption = None,
     model: Annotated[str | None, Option(help="Where the store's model is, if it moved.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Add approved translations, such as post-edits."""
     from adaptmt.commands.datastore import add
 
-    add(store, source, target, data, model)
+    add(store, source, target, data, model, encoding)
 
 
 @datastore_app.command()
@@ -158,11 +219,12 @@ def remove(
     origin: Annotated[
         Path | None, Option(help="All that came from this file, which need not exist any more.")
     ] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Remove pairs, and delete their text from the disk."""
     from adaptmt.commands.datastore import remove
 
-    remove(store, source, target, data, origin)
+    remove(store, source, target, data, origin, encoding)
 
 
 @datastore_app.command()
@@ -179,6 +241,42 @@ def copy(store: StoreArgument, out: OutOption) -> None:
     from adaptmt.commands.datastore import copy
 
     copy(store, out)
+
+
+@data_app.command()
+def check(
+    path: Annotated[Path, Argument(help="A file, a domain folder, or a folder of domains.")],
+    src: SrcOption,
+    tgt: TgtOption,
+    dump: Annotated[
+        bool, Option("--dump", help="Write the pairs as they are read, as JSON Lines.")
+    ] = False,
+    model: Annotated[str | None, Option(help="Count what is too long for this model.")] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Report counts, lengths, likely faults, and overlap between splits."""
+    from adaptmt.commands.data import check
+    from adaptmt.corpus.formats.unit import Sides
+
+    check(path, Sides(src, tgt), encoding, model, dump)
+
+
+@data_app.command()
+def fetch(
+    src: SrcOption,
+    tgt: TgtOption,
+    out: Annotated[Path, Option(help="Gets a folder for each domain.")],
+    domain: Annotated[
+        list[str] | None, Option(help="it, koran, law, medical or subtitles. All by default.")
+    ] = None,
+    max_pairs: Annotated[int, Option(min=3, help="A larger domain is sampled.")] = 500_000,
+    api: Annotated[str | None, Option(help="The address of a mirror of the OPUS API.")] = None,
+) -> None:
+    """Download the five domains from OPUS, and split them."""
+    from adaptmt.commands.data import fetch
+    from adaptmt.corpus.formats.unit import Sides
+
+    fetch(Sides(src, tgt), out, domain or [], max_pairs, api)
 
 
 @app.command()

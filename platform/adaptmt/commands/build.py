@@ -8,9 +8,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, cast
 
-from adaptmt.commands.datastore import info
+from adaptmt.commands.datastore import info, origin_of
 from adaptmt.commands.execution import Workers
-from adaptmt.corpus.domain import UNLABELLED, Domain
+from adaptmt.corpus.domain import Domain
+from adaptmt.corpus.layout import UNLABELLED
 from adaptmt.corpus.text import Bitext
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
@@ -63,14 +64,14 @@ def build(
     out = lasting_output(out)
     weights = Pretrained.find(model, (domain.src, domain.tgt))
     system = System(weights, domain.src, domain.tgt, DecodeSettings())
-    if (domain.folder / MANIFEST).exists():
-        recipe = _from_store(system, domain.folder, knn)
+    if (domain.location / MANIFEST).exists():
+        recipe = _from_store(system, domain.location, knn)
     elif reverse_model or (domain.has_monolingual and not domain.has("train")):
         recipe = _from_monolingual(system, reverse_model or model, domain, knn)
     else:
-        material, name = Material(domain, knn, seed=0), domain.folder.resolve().name
+        material, name = Material(domain, knn, seed=0), domain.location.resolve().name
         rounds = Rounds([with_pairs(system, material.pairs, material.dev, material.weighing, name)])
-        recipe = _Recipe(rounds, Origin(str(domain.folder.resolve() / "train")))
+        recipe = _Recipe(rounds, _origin(domain, "train"))
 
     if (out / MANIFEST).exists():
         require(
@@ -95,12 +96,23 @@ def build(
 def _from_monolingual(
     system: System, reverse_model: str, domain: Domain, knn: KnnSettings
 ) -> _Recipe:
-    path = domain.path(UNLABELLED, domain.tgt)
+    path = domain.files.path(UNLABELLED, 1)
     require(domain.has_monolingual, f"{path}: no such file for the reverse model to translate.")
     reverse = find_reverse(reverse_model, [(domain.tgt, domain.src)], "--reverse-model")
     material = Material(domain, knn, seed=0)
     rounds = iterated(system, reverse, material, knn.rounds if material.has_sources else 1)
-    return _Recipe(rounds, Origin(str(domain.folder.resolve() / UNLABELLED)), reverse)
+    return _Recipe(rounds, _origin(domain, UNLABELLED), reverse)
+
+
+def _origin(domain: Domain, split: str) -> Origin:
+    is_split = domain.location.is_dir() and split in domain.files.layout.named
+    return Origin(
+        str(
+            origin_of(
+                domain.location / split if is_split else domain.location, domain.src, domain.tgt
+            )
+        )
+    )
 
 
 def _from_store(system: System, folder: Path, knn: KnnSettings) -> _Recipe:

@@ -3,12 +3,14 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
 
 
 @cache
@@ -16,6 +18,18 @@ def console() -> Console:
     """Writes to its own copy of standard error, which `noise_to` leaves alone."""
     stream = os.fdopen(os.dup(2), "w", errors="replace")
     return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_table(
+    title: str, labels: list[str], numbers: list[str], rows: Iterable[list[str]]
+) -> None:
+    table = Table(*labels, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for name in numbers:
+        table.add_column(name, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    # Wide enough that no score is ever cut short; the table takes only what it needs.
+    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
 
 
 class _ToConsole(logging.Handler):

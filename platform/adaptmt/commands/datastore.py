@@ -4,7 +4,9 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from adaptmt.corpus.domain import UNLABELLED, Domain
+from adaptmt.corpus.domain import Domain
+from adaptmt.corpus.formats.reading import stem_and_ending
+from adaptmt.corpus.layout import UNLABELLED
 from adaptmt.corpus.lines import normalised
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
@@ -13,6 +15,7 @@ from adaptmt.files import atomic
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import Datastore, Origin
 from adaptmt.knn.editing import add_pairs, remove_pairs
+from adaptmt.locales import closest
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 
@@ -20,12 +23,17 @@ log = logging.getLogger(__name__)
 
 
 def add(
-    folder: Path, source: str | None, target: str | None, data: Path | None, model: str | None
+    folder: Path,
+    source: str | None,
+    target: str | None,
+    data: Path | None,
+    model: str | None,
+    encoding: str | None = None,
 ) -> None:
     store, pair = Datastore.open(folder), (normalised(source or ""), normalised(target or ""))
     require(not any(pair) if data else all(pair), "give --source and --target, or else --data.")
-    stem = data and _stem(data, store)
-    pairs = _pairs_in(stem, store) if stem else [pair]
+    stem = data and origin_of(data, store.src, store.tgt)
+    pairs = _pairs_in(data, store, encoding) if data else [pair]
     try:
         found = ModelSource.find(model or store.model)
     except AdaptmtError as error:
@@ -40,15 +48,20 @@ def add(
 
 
 def remove(
-    folder: Path, source: str | None, target: str | None, data: Path | None, origin: Path | None
+    folder: Path,
+    source: str | None,
+    target: str | None,
+    data: Path | None,
+    origin: Path | None,
+    encoding: str | None = None,
 ) -> None:
     store, sides = Datastore.open(folder), [each and normalised(each) for each in (source, target)]
     require(
         sum(map(bool, (any(sides), data, origin))) == 1 and "" not in sides,
         "give --source, --target or both, or else one of --data and --origin.",
     )
-    listed = set(_pairs_in(_stem(data, store), store)) if data else set()
-    stem = origin and _stem(origin, store)
+    listed = set(_pairs_in(data, store, encoding)) if data else set()
+    stem = origin and origin_of(origin, store.src, store.tgt)
 
     def unwanted(pair: Pair, came_from: Origin) -> bool:
         if stem:
@@ -87,22 +100,28 @@ def copy(folder: Path, out: Path) -> None:
     info(out)
 
 
-def _stem(path: Path, store: Datastore) -> Path:
-    """What two line-aligned files share of their path."""
+def origin_of(path: Path, src: str, tgt: str) -> Path:
+    """The path itself, or what two line-aligned files share of theirs."""
     path = path.expanduser()
-    name = path.name.removesuffix(f".{store.src}").removesuffix(f".{store.tgt}")
-    return path.resolve() if path.is_dir() else path.parent.resolve() / name
+    stem, ending = stem_and_ending(path)
+    is_aligned = any(closest(code, [ending]) for code in (src, tgt))
+    return (
+        path.resolve()
+        if path.is_dir()
+        else path.parent.resolve() / (stem if is_aligned else path.name)
+    )
 
 
-def _pairs_in(stem: Path, store: Datastore) -> list[Pair]:
-    if stem.is_dir():
-        return list(Domain(stem, store.src, store.tgt).train)
-    pairs = list(Domain(stem.parent, store.src, store.tgt).read(stem.name))
-    if lopsided := sum(any(pair) and not all(pair) for pair in pairs):
-        log.warning("%s: left out %d pairs with an empty side", stem, lopsided)
-    complete = [pair for pair in pairs if all(pair)]
-    require(bool(complete), f"{stem}: no pair has both sides.")
-    return complete
+def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
+    domain = Domain(
+        path.expanduser(), store.src, store.tgt, encoding=encoding, all_for_training=True
+    )
+    for side in (0, 1):
+        if not path.is_dir() and domain.files.has(UNLABELLED, side):
+            raise AdaptmtError(
+                f"{domain.files.path(UNLABELLED, 1 - side)}: No such file or directory"
+            )
+    return list(domain.train)
 
 
 def _pairs(count: int) -> str:

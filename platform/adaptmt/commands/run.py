@@ -29,22 +29,30 @@ class Finished(NamedTuple):
 
 
 def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
-    plan = plan_job(lasting(load_job(job_file, overrides)))
-    store = Store(plan.job.output)
-    if dry_run:
-        known = plan.as_far_as_known(store)
-        tables.print_plan((known if known.is_decided else plan).steps, store)
-        if not known.is_decided:
-            print("At most: rounds stop when dev BLEU does.")
+    if not dry_run:
+        print_results(finish(job_file, overrides))
         return
+    plan = _plan(job_file, overrides)
+    store = Store(plan.job.output)
+    known = plan.as_far_as_known(store)
+    tables.print_plan((known if known.is_decided else plan).steps, store)
+    if not known.is_decided:
+        print("At most: rounds stop when dev BLEU does.")
 
+
+def finish(job_file: Path, overrides: Sequence[str]) -> Finished:
+    plan = _plan(job_file, overrides)
+    store = Store(plan.job.output)
     # Slow to import, and a dry run tracks nothing.
     from adaptmt.tracking.mirror import Mirror
     from adaptmt.tracking.runs import Runs
 
     with Workers(store, plan.job.resources, plan.models) as workers:
-        finished = carry_out(workers, Mirror(job_file.stem, plan, store, Runs(store.output)))
-    print_results(finished)
+        return carry_out(workers, Mirror(job_file.stem, plan, store, Runs(store.output)))
+
+
+def _plan(job_file: Path, overrides: Sequence[str]) -> Plan:
+    return plan_job(lasting(load_job(job_file, overrides)))
 
 
 def carry_out(workers: Workers, mirror: "Mirror") -> Finished:
@@ -68,6 +76,7 @@ def print_results(finished: Finished) -> None:
     output, url = finished.plan.job.output, server.team_url()
     tables.print_stages(finished.plan, finished.rows)
     tables.print_summary(finished.summary)
+    tables.print_spans(finished.rows)
     print(f"Scores, and the path of each model and datastore: {output / RESULTS}")
     print(f"Report: {_command('report', output)}")
     print(f"Dashboard: {url + (finished.link or '') if url else _command('ui', output)}")

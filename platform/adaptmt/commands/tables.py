@@ -1,19 +1,17 @@
 """Tables for standard output."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from adaptmt.commands.console import print_table
 from adaptmt.experiments.job import SEQUENTIAL_METHODS
 from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store
 from adaptmt.experiments.sweeps.trials import METRICS, Record, text_of
+from adaptmt.fidelity.faithful import COUNTS
 
 MOST_TRIALS = 10
 HEADINGS = {
@@ -31,7 +29,7 @@ def print_plan(steps: Sequence[Step], store: Store) -> None:
     counts = [(kind, count, done[kind]) for kind, count in planned.items()]
     counts.append(("all", planned.total(), done.total()))
     rows = ([kind, str(count), str(ready), str(count - ready)] for kind, count, ready in counts)
-    _print("Steps", ["kind"], ["planned", "done", "to do"], rows)
+    print_table("Steps", ["kind"], ["planned", "done", "to do"], rows)
 
 
 def print_stages(plan: Plan, rows: Sequence[Row]) -> None:
@@ -53,7 +51,7 @@ def print_stages(plan: Plan, rows: Sequence[Row]) -> None:
             means = [fmean(x[name] for name in domains) for x in seeds if set(domains) <= set(x)]
             columns = [*map(values.__getitem__, domains), means, *map(values.__getitem__, extra)]
             cells.append([*key, *map(_mean_and_spread, columns)])
-        _print(f"BLEU on {split}", ["method", "after"], [*domains, "mean", *extra], cells)
+        print_table(f"BLEU on {split}", ["method", "after"], [*domains, "mean", *extra], cells)
     for course in plan.courses:
         if course.rounds:
             print(f"{course.title}: round {course.kept} of {len(course.systems)} is best on dev")
@@ -73,7 +71,18 @@ def print_summary(summary: Sequence[Row]) -> None:
         present = dict.fromkeys(heading for line in lines.values() for heading in line)
         columns = list(dict.fromkeys([*(x for x in HEADINGS.values() if x in present), *present]))
         cells = ([*key, *(line.get(each, "") for each in columns)] for key, line in lines.items())
-        _print(f"At the end, on {split}", ["method", "order"], columns, cells)
+        print_table(f"At the end, on {split}", ["method", "order"], columns, cells)
+
+
+def print_spans(rows: Sequence[Row]) -> None:
+    """Over all that each method's final systems translated."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in (row for row in rows if row["kept"]):
+        totals[row["method"]].update({name: row[name] for name in COUNTS})
+    if any(each.total() for each in totals.values()):
+        columns = ["in the sources", "came through", "placed by position", "lines without an end"]
+        cells = ([name, *(f"{x[key]:,}" for key in COUNTS)] for name, x in totals.items())
+        print_table("Placeholders, tags, addresses and symbols", ["method"], columns, cells)
 
 
 def print_trials(record: Record) -> None:
@@ -89,7 +98,7 @@ def print_trials(record: Record) -> None:
         for trial in best
     )
     title = f"The best trials, by dev {METRICS[record.metric]}"
-    _print(title, ["trial", *record.keys], [*domains, "objective"], rows)
+    print_table(title, ["trial", *record.keys], [*domains, "objective"], rows)
     print(f"Trials: {record.tally}")
 
 
@@ -105,13 +114,3 @@ def _mean_and_spread(values: Sequence[float], style: str = ".1f") -> str:
     if not values:
         return ""
     return f"{fmean(values):z{style}}" + (f" ±{stdev(values):{style}}" if len(values) > 1 else "")
-
-
-def _print(title: str, labels: list[str], numbers: list[str], rows: Iterable[list[str]]) -> None:
-    table = Table(*labels, title=title, title_justify="left", box=box.SIMPLE_HEAD)
-    for name in numbers:
-        table.add_column(name, justify="right")
-    for row in rows:
-        table.add_row(*row)
-    # Wide enough that no score is ever cut short; the table takes only what it needs.
-    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)

@@ -1,70 +1,83 @@
 """`adaptmt translate`. It runs in this process, without Ray."""
 
+import gzip
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import islice
+from io import BufferedIOBase
 from pathlib import Path
+from select import select
+from typing import cast
 
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from adaptmt.commands.console import console
-from adaptmt.corpus.lines import open_input, stream_lines
-from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.decoding.translator import Translator
+from adaptmt.corpus.lines import line_blocks
+from adaptmt.corpus.user_file import UserFile, decoded, is_gzipped
 from adaptmt.errors import require
 from adaptmt.files import atomic
-from adaptmt.knn.adapted import AdaptedTranslator
-from adaptmt.knn.datastore import Datastore
-from adaptmt.models.model import Model
-from adaptmt.models.source import ModelSource
+from adaptmt.shipping.loaded import Loaded
+from adaptmt.shipping.package import Package
 
-CHUNK_LINES = 4096  # sorted by length together; bounds the memory
+# Sorted by length together. These bound the memory.
+CHUNK_LINES, CHUNK_CHARACTERS = 4096, 1_000_000
+PATIENCE_SECONDS = 0.05  # for more of a pipe, before what has come is translated
 
 
 def translate(
-    model: str,
-    src: str,
-    tgt: str,
-    datastores: Sequence[Path],
-    source: Path | None,
-    target: Path | None,
-    settings: DecodeSettings,
-    seed: int,
-    explain: bool = False,
+    package: Package, source: Path | None, target: Path | None, encoding: str | None, explain: bool
 ) -> None:
+    name, total = str(source or "standard input"), None
+    if source and source.is_file():  # a bad last line should not wait for the rest to be translated
+        total = sum(map(len, line_blocks(UserFile(source, encoding).text(), name)))
     with ExitStack() as stack:
-        reader = stack.enter_context(open_input(source)) if source else sys.stdin.buffer
-        writer = sys.stdout.buffer
-        if target is not None:
-            require(not target.is_dir(), f"{target} is a folder.")
-            require(
-                not (source and target.exists() and target.samefile(source)),
-                f"{target} is the input too, and would be overwritten.",
-            )
-            # A file is replaced only once it is whole. A device or a pipe cannot be replaced.
-            if target.is_file() or not target.exists():
-                target = stack.enter_context(atomic(target.resolve()))
-            writer = stack.enter_context(target.open("wb"))
-        stores = {folder: Datastore.open(folder) for folder in datastores}
-        translator = Translator(Model(ModelSource.find(model), src, tgt), settings.precision)
-        adapted = AdaptedTranslator(translator, stores)
+        reader = stack.enter_context(UserFile(source).open()) if source else sys.stdin.buffer
+        writer = _opened(target, source, stack) if target else sys.stdout.buffer
+        loaded = Loaded(package)
 
-        lines = stream_lines(reader, str(source or "standard input"))
-        size = 1 if reader.isatty() else CHUNK_LINES
-        show = console().is_terminal and not (reader.isatty() or writer.isatty())
-        columns = SpinnerColumn(), TextColumn("{task.completed:,} lines"), TimeElapsedColumn()
+        count = TextColumn("{task.completed:,}" + (f" of {total:,}" if total else "") + " lines")
+        columns = SpinnerColumn(), count, TimeElapsedColumn()
         progress = Progress(*columns, console=console(), transient=True, redirect_stdout=False)
-        task = progress.add_task("", total=None)
-        if show:
+        task, done = progress.add_task("", total=None), 0
+        if console().is_terminal and not (reader.isatty() or writer.isatty()):
             stack.enter_context(progress)
-        while chunk := list(islice(lines, size)):
+        for chunk in _chunks(cast(BufferedIOBase, reader), name, encoding):
             if explain:
-                rows = adapted.explain(chunk, settings, seed)
+                rows = loaded.explain(chunk, done + 1)
                 outputs = [json.dumps(row, ensure_ascii=False) for row in rows]
             else:
-                outputs = adapted.translate(chunk, settings, seed)
+                outputs = loaded.translate(chunk, done + 1)
             writer.write("".join(f"{line}\n" for line in outputs).encode())
             writer.flush()
-            progress.advance(task, len(chunk))
+            progress.update(task, completed=(done := done + len(chunk)))
+
+
+def _opened(target: Path, source: Path | None, stack: ExitStack) -> BufferedIOBase:
+    require(not target.is_dir(), f"{target} is a folder.")
+    require(
+        not (source and target.exists() and target.samefile(source)),
+        f"{target} is the input too, and would be overwritten.",
+    )
+    # A file is replaced only once it is whole. A device or a pipe cannot be replaced.
+    is_file = target.is_file() or not target.exists()
+    path = stack.enter_context(atomic(target.resolve())) if is_file else target
+    file = stack.enter_context(path.open("wb"))
+    return stack.enter_context(gzip.GzipFile("", fileobj=file)) if is_gzipped(target) else file
+
+
+def _chunks(reader: BufferedIOBase, name: str, encoding: str | None) -> Iterator[list[str]]:
+    """A program that writes a line and waits for its translation gets it."""
+    chunk, size = [], 0
+    for block in line_blocks(decoded(reader, name, encoding), name):
+        for line in block:
+            chunk.append(line)
+            size += len(line)
+            if len(chunk) == CHUNK_LINES or size > CHUNK_CHARACTERS:
+                yield chunk
+                chunk, size = [], 0
+        if chunk and not select([reader], [], [], PATIENCE_SECONDS)[0]:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -1,49 +1,62 @@
-"""Plain text with one segment a line."""
+"""Text to lines, and lines to segments."""
 
 import unicodedata
-from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator
 
-from adaptmt.errors import AdaptmtError
+from adaptmt.corpus.user_file import UserFile
+from adaptmt.errors import AdaptmtError, require
 
-MAX_LINE_BYTES = 100_000
-
-
-def read_lines(path: Path) -> list[str]:
-    with open_input(path) as file:
-        return list(stream_lines(file, str(path)))
-
-
-def open_input(path: Path) -> BinaryIO:
-    try:
-        return path.open("rb")
-    except OSError as error:
-        raise AdaptmtError(f"{path}: {error.strerror}") from None
-
-
-def stream_lines(file: BinaryIO, name: str) -> Iterator[str]:
-    """Only a line feed ends a segment, so a stray separator inside one shifts no line."""
-    for number, raw in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
-        place = f"{name}, line {number}"
-        if number == 1 and b"\r" in raw.strip() and not raw.endswith(b"\n"):
-            raise AdaptmtError(
-                f"{place}: lines end in carriage returns alone. Save the file with LF or CRLF."
-            )
-        if len(raw) > MAX_LINE_BYTES:
-            raise AdaptmtError(f"{place}: longer than the limit of {MAX_LINE_BYTES:,} bytes.")
-        try:
-            line = raw.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise AdaptmtError(
-                f"{place}: not UTF-8 (byte 0x{error.object[error.start]:02x}). "
-                "Save the file as UTF-8."
-            ) from None
-        if "\0" in line:
-            raise AdaptmtError(f"{place}: holds a NUL byte. Save the file as UTF-8 text.")
-        yield normalised(line)
+MAX_LINE_CHARACTERS = 100_000
 
 
 def normalised(segment: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", segment).split())
+    # Files that were joined end to end have byte-order marks inside.
+    return " ".join(unicodedata.normalize("NFC", segment).replace("\ufeff", "").split())
+
+
+def lines_of(file: UserFile, text: Iterable[str] | None = None) -> Iterator[str]:
+    """The lines of a data file, in which a carriage return becomes a space."""
+    count, line = 0, ""
+    for block in line_blocks(file.text() if text is None else text, str(file)):
+        for line in block:
+            yield line.replace("\r", " ").removeprefix("\ufeff")
+        count += len(block)
+    require(count != 1 or "\r" not in line.strip(), _mixed_endings(str(file), 1))
+
+
+def line_blocks(text: Iterable[str], name: str) -> Iterator[list[str]]:
+    """The lines that each block of text completes.
+
+    Only line feeds end lines, so a stray separator shifts nothing. Where there are none at all,
+    carriage returns do.
+    """
+    rest, count, ending = "", 0, "\n"
+    for block in text:
+        rest += block
+        if not count and "\n" not in rest and len(rest) > MAX_LINE_CHARACTERS:
+            ending = "\r"
+        if ending == "\r" and "\n" in rest:
+            number = count + rest.count("\r", 0, rest.index("\n")) + 1
+            raise AdaptmtError(_mixed_endings(name, number))
+        *lines, rest = rest.split(ending)
+        for number, line in enumerate([*lines, rest], count + 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                require_short(line.removesuffix("\r"), f"{name}, line {number}")
+        count += len(lines)
+        yield lines
+    if rest:
+        yield [rest] if count else rest.removesuffix("\r").split("\r")
+
+
+def require_short(segment: str, place: str) -> None:
+    require(
+        len(segment) <= MAX_LINE_CHARACTERS,
+        f"{place}: longer than the limit of {MAX_LINE_CHARACTERS:,} characters.",
+    )
+
+
+def _mixed_endings(name: str, number: int) -> str:
+    return (
+        f"{name}, line {number}: some lines seem to end in carriage returns alone, and one in a "
+        "line feed. Save the file with LF or CRLF."
+    )

@@ -74,8 +74,7 @@ def search(
     """The best hypothesis for each source. None depends on the others in the batch."""
     vocabulary, device = model.vocabulary, network.device
     beams = settings.beams
-    ratio, most = settings.max_length_ratio, vocabulary.max_target_tokens
-    limits = [min(int(ratio * len(source)) + EXTRA_TOKENS, most) for source in sources]
+    limits = [output_limit(source, settings, vocabulary.max_target_tokens) for source in sources]
     forced = len(vocabulary.start) - 1
     decoder = DECODERS[device.type](network, sources, beams, max(limits) + forced)
     live = torch.arange(len(sources), device=device)  # the sentence in each row
@@ -129,6 +128,10 @@ def search(
     are_numbers = all(math.isfinite(each.score) for each in found)
     require(are_numbers, f"model {model.source.name} gives scores that are not numbers.")
     return found
+
+
+def output_limit(source: Tokens, settings: DecodeSettings, most: int) -> int:
+    return min(int(settings.max_length_ratio * len(source)) + EXTRA_TOKENS, most)
 
 
 def best_continuations(

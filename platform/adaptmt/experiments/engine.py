@@ -8,7 +8,8 @@ from pathlib import Path
 from adaptmt.decoding.precision import DecodePrecision, default_device, in_floats
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.files import write_lines
+from adaptmt.fidelity.faithful import FaithfulTranslator
+from adaptmt.files import write_json_lines, write_lines
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import RetrievalScorer, weigher_of
@@ -38,16 +39,27 @@ class Engine:
         precision = in_floats(self.decode.precision, default_device())
         return _translator(self.source, self.identity, self.src, self.tgt, precision)
 
+    @property
+    def _scorer(self) -> RetrievalScorer:
+        if not self.datastore:
+            return RetrievalScorer(self.translator, [])
+        retriever = retriever_of(self.datastore)
+        weigher = weigher_of(self.datastore, retriever.device)
+        return RetrievalScorer(self.translator, [(retriever, weigher)])
+
     def translate(self, lines: Sequence[str]) -> list[str]:
-        scorer = None
-        if self.datastore:
-            retriever = retriever_of(self.datastore)
-            stores = [(retriever, weigher_of(self.datastore, retriever.device))]
-            scorer = RetrievalScorer(self.translator, stores)
-        return self.translator.translate(lines, self.decode, scorer, self.seed)
+        """The model's own words, for other models to learn from."""
+        return self.translator.translate(lines, self.decode, self._scorer, self.seed)
 
     def write_translations(self, lines: Sequence[str], path: Path) -> None:
         write_lines(path, self.translate(lines))
+
+    def write_renderings(self, lines: Sequence[str], path: Path) -> None:
+        """What `adaptmt translate` would give, with a count of what came through."""
+        scorer = self._scorer
+        faithful = FaithfulTranslator(self.translator, scorer, is_stored=scorer.holds)
+        renderings = faithful.render(lines, self.decode, self.seed)
+        write_json_lines(path, ({"text": each.text} | each.counts for each in renderings))
 
 
 def retriever_of(datastore: Datastore) -> Retriever:

@@ -18,7 +18,8 @@ from adaptmt.continual.settings import (
     TkdSettings,
     TrainSettings,
 )
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.corpus.domain import SAMPLE, KeepOut
+from adaptmt.corpus.user_file import codec_named
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
 from adaptmt.experiments.knn_settings import KnnSettings, SequentialMethod, UdaSettings
@@ -46,6 +47,7 @@ class EvalSettings:
     stages: Literal["all", "last"] = "all"
     baseline: str | None = None  # None is finetune or base, if the job has either
     halve_dev: bool = False  # one half for methods to learn from, and the other to be scored on
+    keep_out: KeepOut = "similar"  # what of dev and test no method may learn from
 
     def __post_init__(self) -> None:
         require_positive(self, "limit")
@@ -88,6 +90,7 @@ class Job(BaseModel):
     src: str
     tgt: str
     data: Path = SAMPLE
+    encoding: str | dict[str, str] | None = None  # of all data files, or by domain
     domains: list[str] | None = None
     languages: dict[str, list[str]] = {}  # the directions of domains that have their own
     general: Path | None = None
@@ -140,6 +143,13 @@ class Job(BaseModel):
         if items is not None:
             require(0 < len(items) == len(set(items)), "needs at least one item, and none twice")
         return items
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str | dict[str, str] | None) -> str | dict[str, str] | None:
+        for each in encoding.values() if isinstance(encoding, dict) else filter(None, [encoding]):
+            codec_named(each)
+        return encoding
 
     @field_validator("languages")
     @classmethod

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from adaptmt.corpus.lines import open_input
+from adaptmt.corpus.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import Job, Method
 from adaptmt.files import atomic
@@ -19,7 +19,7 @@ from adaptmt.files import atomic
 TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
 # These map the user's own names, which may hold dots, to values.
 MAPPING_KEYS = ("languages", "variants")
-BY_DOMAIN_KEYS = ("knn.tau",)  # these take one value, or a mapping
+BY_DOMAIN_KEYS = ("encoding", "knn.tau")  # these take one value, or a mapping
 WHOLE_JOB_SECTIONS = ("eval", "resources")
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -38,7 +38,7 @@ def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
 
 
 def read_entries(path: Path) -> Entries:
-    with open_input(path) as file:
+    with UserFile(path).open() as file:
         written = _parse(file.read(), str(path))
     require(isinstance(written, dict), f"{path}: such a file holds `key: value` lines.")
     return {key: Entry(value, f"{path}, line {line}") for key, value, line in _leaves(written)}

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from adaptmt.corpus.domain import Domain
 from adaptmt.corpus.text import Text
 from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store, summary_of
+from adaptmt.fidelity.faithful import COUNTS
 from adaptmt.files import write_lines
 
 Row = dict[str, Any]
@@ -19,6 +21,21 @@ def write_texts(courses: Iterable[Course], store: Store) -> None:
     texts = {_path_of(x): x for each in scores for x in (each.translation.text, each.references)}
     for path, text in texts.items():
         write_lines(store.output / path, text.lines)
+
+
+def dropped_rows(domains: Iterable[Domain], steps: Iterable[Step], store: Store) -> list[Row]:
+    """What the job did not learn from or score, by reason."""
+    rows = [
+        {"domain": domain.name, "text": text, "step": None, "reason": reason, "count": count}
+        for domain in domains
+        for text, reasons in domain.dropped.items()
+        for reason, count in reasons.items()
+    ]
+    for step in steps:
+        if count := summary_of(step, store.root).get("too_long"):
+            where = {"domain": None, "text": step.label, "step": step.name}
+            rows.append(where | {"reason": "too long for the model", "count": count})
+    return rows
 
 
 def _path_of(text: Text) -> str:
@@ -38,6 +55,7 @@ def rows_of(course: Course, store: Store) -> list[Row]:
         system = course.systems[each.stage]
         model = system.weights.source(store.root).name
         memories = {k: v.stored(store.root) for k, v in course.memories.get(each.stage, {}).items()}
+        translated = summary_of(each.score.translation, store.root)
         rows.append(
             {
                 "method": course.method,
@@ -51,6 +69,7 @@ def rows_of(course: Course, store: Store) -> list[Row]:
                 "general": each.domain not in course.domains,
                 "split": each.split,
                 **summary_of(each.score, store.root),
+                **{name: translated[name] for name in COUNTS},
                 "hypotheses": below_output(each.score.translation.path(store.root)),
                 "sources": _path_of(each.score.translation.text),
                 "references": _path_of(each.score.references),

@@ -12,12 +12,17 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 RESULTS = "results.jsonl"
 SUMMARY = "summary.jsonl"
+DROPPED = "dropped.jsonl"
 
 log = logging.getLogger(__name__)
 
 
 def summary_of(step: Step, root: Path) -> dict[str, Any]:
     return read_manifest(step.folder(root) / MANIFEST, FORMAT)["summary"]
+
+
+def recipe_in(folder: Path) -> dict[str, Any]:
+    return read_manifest(folder / MANIFEST, FORMAT)["recipe"]
 
 
 def seconds_of(step: Step, root: Path) -> float | None:

@@ -7,9 +7,9 @@ from statistics import fmean, stdev
 from adaptmt.evaluation.transfer import Progress, retention
 from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.plans.outcomes import Outcome
-from adaptmt.experiments.results import Row, rows_of, write_texts
+from adaptmt.experiments.results import Row, dropped_rows, rows_of, write_texts
 from adaptmt.experiments.step import Lane, Step, in_order
-from adaptmt.experiments.store import RESULTS, SUMMARY, Store, seconds_of, summary_of
+from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY, Store, seconds_of, summary_of
 from adaptmt.files import write_json_lines
 
 PROGRESS_MEASURES = ("retention", "backward_transfer", "forward_transfer", "forgetting")
@@ -22,6 +22,7 @@ def write_results(plan: Plan, store: Store) -> tuple[list[Row], list[Row]]:
     rows = [row for course in plan.courses for row in rows_of(course, store)]
     summary = _summarise(plan, store)
     write_texts(plan.courses, store)
+    write_json_lines(store.output / DROPPED, dropped_rows(plan.domains, plan.steps, store))
     write_json_lines(store.output / RESULTS, rows)
     write_json_lines(store.output / SUMMARY, summary)
     return rows, summary

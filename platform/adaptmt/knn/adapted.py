@@ -7,6 +7,7 @@ from typing import Any
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.fidelity.faithful import FaithfulTranslator, Rendering
 from adaptmt.knn.datastore import Datastore, Origin
 from adaptmt.knn.editing import post_edits
 from adaptmt.knn.explaining import shares_of
@@ -22,7 +23,7 @@ class AdaptedTranslator:
     """A line that has a post-edit gets it to the letter, which no tokenizer could promise."""
 
     def __init__(self, translator: Translator, stores: Mapping[Path, Datastore]) -> None:
-        device, self._translator = translator.device, translator
+        device = translator.device
         self._folders: dict[Retriever, Path] = {}
         self._post_edits: dict[str, tuple[str, Origin, Path]] = {}
         once_each = {store: folder for folder, store in stores.items()}  # or it would vote twice
@@ -33,43 +34,37 @@ class AdaptedTranslator:
                 self._folders[Retriever(store, device)] = folder
         loaded = [(each, weigher_of(each.datastore, device)) for each in self._folders]
         self._scorer = RetrievalScorer(translator, loaded)
+        approved = {source: edit[0] for source, edit in self._post_edits.items()}
+        self.render = FaithfulTranslator(
+            translator, self._scorer, approved, self._scorer.holds
+        ).render
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0) -> list[str]:
-        outputs = self._translator.translate(self._unedited(lines), settings, self._scorer, seed)
-        return [
-            self._post_edits[line][0] if line in self._post_edits else output
-            for line, output in zip(lines, outputs, strict=True)
-        ]
+        return [each.text for each in self.render(lines, settings, seed)]
 
-    def explain(
-        self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0
-    ) -> list[Explanation]:
-        decoded = self._translator.examples(self._unedited(lines), settings, self._scorer, seed)
-        shares = shares_of(self._scorer, decoded)
+    def explain(self, lines: Sequence[str], renderings: Sequence[Rendering]) -> list[Explanation]:
+        shares = shares_of(self._scorer, [each.pieces for each in renderings])
         shown = [sorted(each, key=each.__getitem__, reverse=True)[:SHOWN] for each in shares]
         stored = {
             store: store.datastore.pairs_at({n for best in shown for x, n in best if x is store})
             for store in self._folders
         }
         rows = []
-        for line, pieces, by_pair, best in zip(lines, decoded, shares, shown, strict=True):
+        for line, rendering, by_pair, best in zip(lines, renderings, shares, shown, strict=True):
             if line in self._post_edits:
-                output, origin, folder = self._post_edits[line]
-                retrieved, pairs = 1.0, [_pair(1.0, (line, output), origin, folder)]
+                _, origin, folder = self._post_edits[line]
+                retrieved, pairs = 1.0, [_pair(1.0, (line, rendering.text), origin, folder)]
             else:
-                output, retrieved = self._translator.text(pieces), sum(by_pair.values(), 0.0)
+                retrieved = round(sum(by_pair.values(), 0.0), 3)
                 pairs = [
                     _pair(by_pair[store, number], *stored[store][number], self._folders[store])
                     for store, number in best
                     if by_pair[store, number] >= LEAST_SHOWN
                 ]
             rows.append(
-                {"src": line, "tgt": output, "retrieved": round(retrieved, 3), "pairs": pairs}
+                {"src": line, "tgt": rendering.text, "retrieved": retrieved, "pairs": pairs}
             )
         return rows
-
-    def _unedited(self, lines: Sequence[str]) -> list[str]:
-        return ["" if line in self._post_edits else line for line in lines]
 
 
 def _pair(share: float, pair: Pair, origin: Origin, folder: Path) -> dict[str, Any]:

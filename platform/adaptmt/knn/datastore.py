@@ -13,7 +13,7 @@ from adaptmt.errors import AdaptmtError, require
 from adaptmt.files import read_manifest, write_json
 from adaptmt.knn import shard
 from adaptmt.knn.mixing import Mixing
-from adaptmt.models.languages import plain
+from adaptmt.locales import plain
 from adaptmt.models.model import Model
 
 FORMAT = 2  # format 1 lacks `origins` and every field after `mixing`

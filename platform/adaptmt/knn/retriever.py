@@ -52,6 +52,13 @@ class Retriever:
         assert self.datastore.sources, "only a store made for a gate has these"
         return Sources.load(self.datastore.sources, self.device)
 
+    def holds(self, source: str) -> bool:
+        return hash(source) in self._source_hashes
+
+    @cached_property
+    def _source_hashes(self) -> set[int]:
+        return {hash(pair[0]) for each in self.datastore.shards for pair in shard.read_pairs(each)}
+
     def search(self, states: Tensor, k: int) -> Neighbours:
         distances, ids = self._index.search(self._transform(states), k)
         return Neighbours(distances, ids, self.values[ids].long())

@@ -45,6 +45,10 @@ class RetrievalScorer:
 
         return score
 
+    def holds(self, line: str) -> bool:
+        """Such a line is retrieved best in one piece, however many sentences it has."""
+        return any(retriever.holds(line) for retriever, _ in self.stores)
+
 
 def weigher_of(datastore: Datastore, device: torch.device) -> Mixing | Gate:
     if datastore.gate:

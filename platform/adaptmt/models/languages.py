@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.locales import plain, script
 
 T5_LANGUAGES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
 LANGUAGE_TAG = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__")
@@ -71,7 +72,7 @@ def pick(code: str, known: Iterable[str], side: str) -> str:
         return code
     matches = [each for each in known if plain(each) == plain(code)]
     if len(matches) > 1:
-        matches = [each for each in matches if _script(each) == _script(code)] or matches
+        matches = [each for each in matches if script(each) == script(code)] or matches
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -79,22 +80,6 @@ def pick(code: str, known: Iterable[str], side: str) -> str:
         raise AdaptmtError(f"{side} language {code!r} is ambiguous. Use one of: {listed}.")
     listed = ", ".join(sorted({plain(each) for each in known}))
     raise AdaptmtError(f"no {side} language {code!r}. The model has: {listed}.")
-
-
-def plain(code: str) -> str:
-    """The shortest code of the language alone, without region or script."""
-    language = re.split(r"[-_]", code.lower())[0]
-    if len(language) != 3 or not language.isalpha():
-        return language
-    import langcodes  # only three-letter codes need it, and it is slow to import
-
-    return langcodes.standardize_tag(language, macro=True).split("-")[0]
-
-
-def _script(code: str) -> str | None:
-    import langcodes
-
-    return langcodes.get(code).maximize().script if langcodes.tag_is_valid(code) else None
 
 
 def _check_marian_side(code: str, declared: str | None, side: str) -> None:

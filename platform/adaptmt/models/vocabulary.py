@@ -26,6 +26,7 @@ class Vocabulary:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self._set_direction(src, tgt)
         self.eos: int = self._config.eos_token_id
+        self.unknown: int = self.tokenizer.unk_token_id
         positions = getattr(self._config, "max_position_embeddings", T5_MAX_TOKENS)
         self.max_source_tokens: int = positions
         self.max_target_tokens: int = positions - len(self.start)
@@ -38,12 +39,11 @@ class Vocabulary:
         return other
 
     def encode_sources(self, lines: Sequence[str]) -> list[Tokens]:
-        prefix = self._signals.source_prefix
-        return [prefix + tokens for tokens in self._encode(self.tokenizer, lines)]
+        return [self.source_prefix + tokens for tokens in self._encode(self.tokenizer, lines)]
 
     def without_signals(self, source: Tokens) -> Tokens:
         """An encoded source, less what tells the model its task or language."""
-        return source[len(self._signals.source_prefix) :]
+        return source[len(self.source_prefix) :]
 
     def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
         return self._encode(self._signals.target_tokenizer or self.tokenizer, lines)
@@ -66,17 +66,21 @@ class Vocabulary:
         )
         return found
 
-    def decode(self, tokens: Tokens) -> str:
+    def decode(self, tokens: Tokens, unknown: str = "") -> str:
+        """`unknown` is written for each unknown token."""
+        hidden = self._control - {self.unknown} if unknown else self._control
         text = self.tokenizer.decode(
-            [token for token in tokens if token not in self._control],
-            clean_up_tokenization_spaces=False,
+            [token for token in tokens if token not in hidden], clean_up_tokenization_spaces=False
         )
+        if unknown and self.unknown in tokens:
+            text = text.replace(self.tokenizer.unk_token, unknown)
         return " ".join(text.split())
 
     def _set_direction(self, src: str, tgt: str) -> None:
         self.src, self.tgt = src, tgt
         with self._blaming_the_model():
             self._signals = self._family.signals(self._config, self.tokenizer, src, tgt)
+        self.source_prefix: Tokens = self._signals.source_prefix
         first = getattr(self._config, "decoder_start_token_id", None)
         first = self._config.pad_token_id if first is None else first
         # What the decoder is given before it chooses anything.
@@ -100,8 +104,7 @@ class Vocabulary:
             verbose=False,
         )
         # A `</s>` in the user's text must not end the sentence.
-        unknown = self.tokenizer.unk_token_id
         return [
-            [*(unknown if token in self._control else token for token in tokens), self.eos]
+            [*(self.unknown if token in self._control else token for token in tokens), self.eos]
             for tokens in encoded["input_ids"]
         ]

@@ -5,12 +5,12 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import torch
 
-import adaptmt
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.submitted import is_submitted
 from adaptmt.runtime import environment
@@ -64,7 +64,7 @@ def _join(address: str) -> None:
     import ray
 
     # A submitted job brings its own code. Otherwise the nodes may not have this package.
-    shipped = None if is_submitted() else {"py_modules": [adaptmt.__path__[0]]}
+    shipped = None if is_submitted() else {"py_modules": [str(files("adaptmt"))]}
     try:
         if address != "auto":  # Ray would retry a dead address for many minutes
             head = urlsplit(f"//{address}")

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from adaptmt.corpus.domain import Domain, domain_names
+from adaptmt.corpus.domain import Domain
+from adaptmt.corpus.layout import domain_names
 from adaptmt.corpus.text import Bitext
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import (
@@ -36,6 +37,7 @@ class Plan:
     job: Job
     courses: list[Course]
     models: list[ModelSource]  # the pretrained ones that it starts from
+    domains: list[Domain]  # with `general`
 
     def as_far_as_known(self, store: Store) -> "Plan":
         return replace(self, courses=[each.as_far_as_known(store) for each in self.courses])
@@ -95,7 +97,7 @@ def plan_job(job: Job, opened: Opened | None = None) -> Plan:
     if any(each.method in BACK_TRANSLATING_METHODS for _, each in jobs):
         models.append(planner.backward.found)
     baseline_of(job)  # a wrong one is refused before any work
-    return Plan(job, courses, list(dict.fromkeys(models)))
+    return Plan(job, courses, list(dict.fromkeys(models)), planner.syllabus.everything)
 
 
 class _Planner:
@@ -223,13 +225,11 @@ class _Planner:
         general, uda = self.syllabus.general, job.uda
         if general is None:
             raise AdaptmtError("uda-knn trains on general pairs: set `general` to their folder.")
-        if (general.src, general.tgt) != (base.src, base.tgt):
-            general = replace(general, src=base.src, tgt=base.tgt)
         return UdaStage(
             parent=base.weights,
             src=base.src,
             tgt=base.tgt,
-            pairs=general.train,
+            pairs=general.turned(base.src, base.tgt).train,
             train=replace(job.train, steps=uda.steps, learning_rate=uda.learning_rate, dropout=0.0),
             seed=0,  # so that all partitions share it
             encoder_adapter_size=uda.size,
@@ -244,4 +244,4 @@ def _measurement(
     method: str, stage: int, system: System, split: str, column: str, pairs: Bitext
 ) -> Measurement:
     label = f"{column} {split}, {method} stage {stage}"
-    return Measurement(stage, column, split, score_of(system, pairs, label))
+    return Measurement(stage, column, split, score_of(system, pairs, label, faithful=True))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from adaptmt.corpus.domain import UNLABELLED, Domain
+from adaptmt.corpus.domain import Domain
+from adaptmt.corpus.layout import UNLABELLED
 from adaptmt.corpus.text import Bitext, Text
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.knn_settings import MAX_ROUNDS, KnnSettings
@@ -23,11 +24,11 @@ class Material:
 
     @property
     def dev(self) -> Bitext | None:
-        return self.domain.dev if self.domain.has_references("dev") else None
+        return (self.domain.dev or None) if self.domain.has_references("dev") else None
 
     @property
     def weighing(self) -> Weighing:
-        return self.knn.weighing(self.domain.folder.name)
+        return self.knn.weighing(self.domain.title)
 
     @property
     def pairs(self) -> Bitext:
@@ -38,7 +39,7 @@ class Material:
     def targets(self) -> Text:
         if not self.domain.has_monolingual:
             return self.pairs.targets
-        return self._part(self.domain.reversed().pool)
+        return self._part(self.domain.monolingual)
 
     @property
     def sources(self) -> Text:
@@ -46,7 +47,7 @@ class Material:
             return self._halves()[0].sources
         require(
             self.has_sources,
-            f"{self.domain.path(UNLABELLED, self.domain.src)}: no such file. Rounds after the "
+            f"{self.domain.files.path(UNLABELLED, 0)}: no such file. Rounds after the "
             "first need text in both languages.",
         )
         return self._part(self.domain.pool)
@@ -59,7 +60,7 @@ class Material:
         """One lends its sources and the other its targets, so no pair is left aligned."""
         train = self.domain.train
         if self.knn.data == "half":
-            require(len(train) > 1, f"{self.domain.folder}: one training pair cannot be halved.")
+            require(len(train) > 1, f"{self.domain.location}: one training pair cannot be halved.")
             first, second = train.split(len(train) // 2, self.seed)
         else:
             first = second = train.split(0, self.seed)[1] if self.knn.share < 1 else train
@@ -83,7 +84,7 @@ def copied(system: System, encoder: Weights, material: Material, label: str) -> 
     """Each target is its own source, and `encoder` makes the keys."""
     require(
         material.dev is not None,
-        f"{material.domain.folder} needs dev files: copies cannot show how far to trust a store.",
+        f"{material.domain.location} needs dev files: copies cannot show how far to trust a store.",
     )
     targets = material.targets
     keys = Keys(replace(system, weights=encoder), targets, targets, label=label)
@@ -129,5 +130,5 @@ class _Direction:
         earlier = self.keys if knn.accumulate else ()
         self.keys = (*earlier, Keys(system, reverse, self.targets, earlier, label=label))
         self.finals.append(with_store(system, self.keys, self.dev, self.material.weighing, label))
-        weighing = knn.weighing_in_rounds(domain.folder.name)
+        weighing = knn.weighing_in_rounds(domain.title)
         return with_store(system, self.keys, self.dev, weighing, label)

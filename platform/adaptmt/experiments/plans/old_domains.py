@@ -31,6 +31,9 @@ class OldDomains:
 
     def importance(self, teacher: System, old: Order) -> Importance:
         def sample(domain: Domain, directions: int) -> Corpus:
+            require(
+                bool(domain.dev), f"{domain.location}: ewc needs dev pairs that are not in test."
+            )
             size = max(self.job.ewc.sentences // directions, 1)
             return Corpus(domain.src, domain.tgt, domain.dev.split(size, self.job.seed)[0])
 
@@ -88,7 +91,10 @@ class OldDomains:
             raise AdaptmtError("scd.text is general, but the job has no `general` folder.")
         if domain.name not in self._samples:
             own = domain.unlabelled  # gives the size, and makes each domain's sample another
-            pool, seed = replace(general, src=domain.src).pool, f"{self.job.seed} {own.digest}"
+            pool, seed = (
+                general.turned(domain.src, general.tgt).pool,
+                f"{self.job.seed} {own.digest}",
+            )
             self._samples[domain.name] = pool.sample(scd.sentences or len(own), seed)
         return self._samples[domain.name]
 

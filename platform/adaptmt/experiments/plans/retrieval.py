@@ -20,8 +20,9 @@ def usable(dev: Bitext, weighing: Weighing) -> Bitext:
     return Bitext.of(pair for pair in dev if all(pair)).head(weighing.dev_limit)
 
 
-def score_of(system: System, pairs: Bitext, label: str) -> Score:
-    return Score(Translation(system, pairs.sources, label=label), pairs.targets, label=label)
+def score_of(system: System, pairs: Bitext, label: str, faithful: bool | None = None) -> Score:
+    translation = Translation(system, pairs.sources, faithful, label=label)
+    return Score(translation, pairs.targets, label=label)
 
 
 def with_store(

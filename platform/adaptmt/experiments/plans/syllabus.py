@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 
-from adaptmt.corpus.domain import UNLABELLED, Domain, domain_names, in_directions
+from adaptmt.corpus.domain import Domain, in_directions, scored_text_of
+from adaptmt.corpus.layout import UNLABELLED, domain_names, name_of
 from adaptmt.errors import require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
@@ -27,30 +30,35 @@ class Syllabus:
         # Only an earlier run's domains may be gone, since it has a record of them.
         named = [*(job.domains or ()), *known, *job.languages]
         present = domain_names(job.data, [name for name in named if name not in recorded], job.src)
-        elsewhere = job.general and job.general.resolve()
+        elsewhere = job.general and job.general.resolve().with_name(name_of(job.general.resolve()))
         names = job.domains or [x for x in present if (job.data / x).resolve() != elsewhere]
         require(bool(set(names) - set(known)), "no domain is left to learn: all are known already.")
         languages = job.languages | recorded
-        usual, halved = [f"{job.src}>{job.tgt}"], job.eval.halve_dev
+        usual = [f"{job.src}>{job.tgt}"]
         domains = {
-            name: in_directions(job.data / name, languages.get(name, usual), halved)
+            name: in_directions(_domain(job, job.data / name), languages.get(name, usual))
             for name in dict.fromkeys([*known, *names])
         }
-        general = None
-        if job.general:
-            general = Domain(job.general.absolute(), job.src, job.tgt, halved_dev=halved)
-            require(job.general.is_dir(), f"{job.general}: no such folder, for `general`.")
+        general = _domain(job, job.general.absolute()) if job.general else None
+        if general:
+            is_there = general.location.is_dir() or any(general.files.layout[:2])
+            require(is_there, f"{job.general}: no such folder or file, for `general`.")
             require(
                 general.name not in domains,
                 f"{general.name!r} is both a domain and the folder of `general`.",
             )
+        if isinstance(job.encoding, dict):  # or a misspelt name would go unnoticed
+            domain_names(job.data, set(job.encoding) - {general and general.name}, job.src)
+        among = scored_text_of([*chain(*domains.values()), *filter(None, [general])])
+        domains = {k: [replace(x, among=among) for x in each] for k, each in domains.items()}
+        general = general and replace(general, among=among)
         syllabus = cls(domains, known, general, earlier)
         adapting = [each for _, each in job.by_method() if each.method != "base"]
         needs_pairs = any(x.method not in MONOLINGUAL_METHODS or x.knn.after for x in adapting)
         for domain in syllabus.flat(syllabus.new) if adapting else ():
             require(
                 domain.has("train") or (domain.has_monolingual and not needs_pairs),
-                f"{domain.path('train', domain.src)}: no such file"
+                f"{domain.files.path('train', 0)}: no such file"
                 + (
                     ". To add domains to a model that has learnt this one already, set "
                     "`continues` to its run."
@@ -74,6 +82,10 @@ class Syllabus:
     def directions(self) -> list[tuple[str, str]]:
         return list(dict.fromkeys((x.src, x.tgt) for x in self.flat(self.domains)))
 
+    @property
+    def everything(self) -> list[Domain]:
+        return [*self.flat(self.domains), *filter(None, [self.general])]
+
     def flat(self, names: Iterable[str]) -> list[Domain]:
         return [direction for name in names for direction in self.domains[name]]
 
@@ -82,3 +94,11 @@ class Syllabus:
         known = [each for each in self.flat(self.known) if each.has_references(split)]
         general = [self.general] if self.general and self.general.has_references(split) else []
         return [*known, *self.flat(self.new), *general]
+
+
+def _domain(job: Job, location: Path) -> Domain:
+    encoding = (
+        job.encoding.get(name_of(location)) if isinstance(job.encoding, dict) else job.encoding
+    )
+    halved, keep_out = job.eval.halve_dev, job.eval.keep_out
+    return Domain(location, job.src, job.tgt, False, halved, encoding, keep_out)

@@ -133,7 +133,7 @@ class Fit(Step):
         engine, datastore = screening.system.engine(root), screening.index.datastore(root)
         for mixing, folder in self._trials(root).items():
             trial = replace(engine, datastore=replace(datastore, mixing=mixing))
-            parts += translating_parts(trial, screening.dev.sources, folder)
+            parts += translating_parts(trial.write_translations, screening.dev.sources, folder)
         return parts
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Translating a text, and scoring the result."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,20 +9,18 @@ from typing import Any
 
 from adaptmt.corpus.text import Pair, Text
 from adaptmt.evaluation.scores import p_value, score
-from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import SCRATCH, Part, Step
 from adaptmt.experiments.system import System
+from adaptmt.fidelity.faithful import COUNTS
 from adaptmt.files import read_json, read_own_lines, write_json, write_lines
 
 
-def translating_parts(engine: Engine, text: Text, folder: Path) -> list[Part]:
+def translating_parts(
+    write: Callable[[Sequence[str], Path], None], text: Text, folder: Path
+) -> list[Part]:
     return [
-        Part(
-            folder / f"{number}.txt",
-            partial(engine.write_translations, [text.lines[i] for i in shard]),
-            len(shard),
-        )
+        Part(folder / f"{number}.txt", partial(write, [text.lines[i] for i in shard]), len(shard))
         for number, shard in enumerate(shards(text.lines))
     ]
 
@@ -40,6 +39,7 @@ class Translation(Step):
 
     system: System
     text: Text
+    faithful: bool | None = None  # as users get it, and not the model's bare output
 
     def path(self, root: Path) -> Path:
         return self.folder(root) / "hypotheses.txt"
@@ -51,11 +51,18 @@ class Translation(Step):
         return list(zip(self.text.lines, self.lines(root), strict=True))
 
     def parts(self, root: Path) -> list[Part]:
-        return translating_parts(self.system.engine(root), self.text, self.folder(root) / SCRATCH)
+        engine = self.system.engine(root)
+        write = engine.write_renderings if self.faithful else engine.write_translations
+        return translating_parts(write, self.text, self.folder(root) / SCRATCH)
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
-        write_lines(self.path(root), gather(self.text, self.folder(root) / SCRATCH))
-        return {"lines": len(self.text)}
+        lines, counts = gather(self.text, self.folder(root) / SCRATCH), {}
+        if self.faithful:
+            rows = list(map(json.loads, lines))
+            lines = [row["text"] for row in rows]
+            counts = {name: sum(row[name] for row in rows) for name in COUNTS}
+        write_lines(self.path(root), lines)
+        return {"lines": len(self.text)} | counts
 
 
 @dataclass(frozen=True, eq=False)

@@ -165,7 +165,7 @@ class Design:
         syllabus = Syllabus.of(self.job)
         untested = [x for x in syllabus.flat(syllabus.new) if not x.has_references("test")]
         if untested and "test" in self.job.eval.splits:
-            log.warning("%s has no test pairs, so the winner gets only dev.", untested[0].folder)
+            log.warning("%s has no test pairs, so the winner gets only dev.", untested[0].location)
             found.append("eval.splits=[dev]")
         return found
 

@@ -1,0 +1,87 @@
+"""What the command line does, for Python. `adaptmt` itself has these names."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from adaptmt.errors import require
+
+if TYPE_CHECKING:
+    from adaptmt.shipping.loaded import Loaded
+
+AnyPath = str | os.PathLike[str]
+
+
+class Results(NamedTuple):
+    """The rows of results.jsonl, summary.jsonl and dropped.jsonl."""
+
+    output: Path
+    scores: list[dict[str, Any]]
+    summary: list[dict[str, Any]]
+    dropped: list[dict[str, Any]]
+
+
+def load(
+    model: AnyPath,
+    src: str | None = None,
+    tgt: str | None = None,
+    datastores: Iterable[AnyPath] = (),
+    *,
+    method: str | None = None,
+    order: Sequence[str] | None = None,
+    stage: int | None = None,
+    run_seed: int | None = None,
+    **settings: Any,
+) -> "Loaded":
+    """A model, an export or a run's system, with `translate(lines)` and `explain(lines)`.
+
+    `settings` are `seed` and a job's `decode` keys, such as `beam`.
+    """
+    from adaptmt.shipping.choosing import Choice, find_package
+    from adaptmt.shipping.loaded import Loaded
+
+    require(not isinstance(datastores, str | os.PathLike), "give a list of datastores.")
+    stores, choice = [Path(each) for each in datastores], Choice(method, order, stage, run_seed)
+    return Loaded(
+        find_package(os.fspath(model), src, tgt, stores, choice).with_settings(**settings)
+    )
+
+
+def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False) -> None:
+    """As a Hugging Face folder, or as an MLflow model."""
+    from adaptmt.commands.export import export
+
+    export(loaded.package, Path(), Path(out), mlflow, None)
+
+
+def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -> Results:
+    """Run a job file or continue it. Keys with a dot, such as `train.steps`, go in `overrides`."""
+    from adaptmt.commands.run import finish
+    from adaptmt.experiments.job_file import TEXT_KEYS
+
+    written = [
+        f"{key}={value or '' if key in TEXT_KEYS else json.dumps(value, default=os.fspath)}"
+        for key, value in {**(overrides or {}), **keys}.items()
+    ]
+    return read_results(finish(Path(job), written).plan.job.output)
+
+
+def read_results(output: AnyPath) -> Results:
+    from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY
+    from adaptmt.files import read_json_lines
+
+    paths = [Path(output).expanduser() / name for name in (RESULTS, SUMMARY, DROPPED)]
+    require(paths[0].exists(), f"{output} holds no finished run: it has no {RESULTS}.")
+    return Results(paths[0].parent, *(read_json_lines(x) if x.exists() else [] for x in paths))
+
+
+def read_pairs(
+    path: AnyPath, src: str, tgt: str, encoding: str | None = None
+) -> Iterator[tuple[str, str]]:
+    """What `adaptmt data check --dump` writes, one pair at a time."""
+    from adaptmt.corpus.domain_files import DomainFiles
+    from adaptmt.corpus.formats.unit import Sides
+
+    return DomainFiles(Path(path).expanduser(), Sides(src, tgt), encoding).all_pairs()

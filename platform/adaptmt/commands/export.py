@@ -1,0 +1,47 @@
+"""`adaptmt export`."""
+
+import shlex
+from pathlib import Path
+
+from adaptmt.errors import require
+from adaptmt.experiments.store import RESULTS
+from adaptmt.files import atomic
+from adaptmt.shipping.exporting import write_folder
+from adaptmt.shipping.package import Package
+from adaptmt.tracking import server
+
+
+def export(
+    package: Package, source: Path, out: Path, as_mlflow: bool, name: str | None
+) -> str | None:
+    """Returns the URI under which it was registered, if it was."""
+    is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+    require(is_free, f"{out} is not empty. Choose a new folder for --out.")
+    require(
+        not name or bool(server.team_uri()) or (source / RESULTS).exists(),
+        f"{source} is no run with an MLflow of its own. Set MLFLOW_TRACKING_URI for --register.",
+    )
+    if not (as_mlflow or name):
+        with atomic(out.resolve()) as draft:
+            write_folder(package, draft)
+        return None
+    from adaptmt.tracking import serving  # MLflow is slow to import
+
+    with atomic(out.resolve()) as draft:
+        serving.write_model(package, draft)
+    return serving.register(out, name, source) if name else None
+
+
+def print_exported(package: Package, source: Path, out: Path, uri: str | None) -> None:
+    count = len(package.datastores)
+    stores = f", with {count} datastore{'s' * (count > 1)}" if count else ""
+    print(f"{out}: {package.origin or package.model.name}, {package.src} to {package.tgt}{stores}")
+    if (out / "MLmodel").exists():
+        place = server.local_uri(source) if uri and not server.team_uri() else None
+        setting = f"MLFLOW_TRACKING_URI={shlex.quote(place)} " if place else ""
+        command = shlex.join(["mlflow", "models", "serve", "-m", uri or str(out)])
+        print(f"Serve it: {setting}{command} --env-manager local")
+    elif count:
+        print(
+            "transformers uses the model alone. To retrieve too, use adaptmt translate or --mlflow."
+        )

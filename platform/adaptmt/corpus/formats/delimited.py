@@ -1,0 +1,114 @@
+"""TSV and CSV."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from adaptmt.corpus.formats.columns import HEAD_ROWS, Header, Row, find_header, without_header
+from adaptmt.corpus.formats.unit import Sides, Unit
+from adaptmt.corpus.lines import lines_of
+from adaptmt.corpus.user_file import UserFile
+from adaptmt.errors import AdaptmtError, require
+
+DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
+
+
+def read(usual: str, file: UserFile, sides: Sides) -> Iterator[Unit]:
+    delimiter, header = _shape(file, sides, usual)
+    yield from header.units(_no_wider(_rows(file, delimiter), header, delimiter, file))
+
+
+read_tsv, read_csv = partial(read, "\t"), partial(read, ",")
+
+
+def _shape(file: UserFile, sides: Sides, usual: str) -> tuple[str, Header]:
+    """The delimiter is the one that makes a header, or else two columns."""
+    heads = {}
+    for delimiter in dict.fromkeys([usual, *DELIMITERS]):
+        heads[delimiter] = head = _head(file, delimiter)
+        if header := find_header(head, sides, str(file)):
+            return delimiter, header
+    widths = {k: {len(cells) for _, cells in head} - {1} for k, head in heads.items()}
+    fitting = [each for each in heads if widths[each] == {2}] if usual != "\t" else []
+    require(
+        len(fitting) < 2,
+        f"{file}: its columns could be divided by {' or '.join(DELIMITERS[x] for x in fitting)}. "
+        f"Add a header such as {sides.src}{usual}{sides.tgt}.",
+    )
+    delimiter = fitting[0] if fitting else max(heads, key=lambda x: bool(widths[x]))
+    if not heads[delimiter]:
+        next(_rows(file, delimiter), None)  # says why, if the first row is at fault
+    return delimiter, without_header(heads[delimiter], sides, str(file))
+
+
+def _head(file: UserFile, delimiter: str) -> list[Row]:
+    head: list[Row] = []
+    with suppress(_QuotingError):  # perhaps only with this delimiter
+        head.extend(islice((x for x in _rows(file, delimiter) if any(x[1])), HEAD_ROWS))
+    return head
+
+
+class _QuotingError(AdaptmtError):
+    pass
+
+
+def _rows(file: UserFile, delimiter: str) -> Iterator[Row]:
+    if delimiter == "\t" and not _has_quoted_cells(file):
+        return ((number, line.split("\t")) for number, line in enumerate(lines_of(file), 1))
+    return _quoted_rows(lines_of(file), delimiter, str(file))
+
+
+def _quoted_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
+    ended = (f"{line.rstrip(' ')}\n" for line in lines)
+    reader, number = csv.reader(ended, delimiter=delimiter, strict=True, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise _QuotingError(
+            f"{name}, line {number}: a quoted cell does not close where it should ({error}). "
+            "Double the quote marks inside it."
+        ) from None
+
+
+def _has_quoted_cells(file: UserFile) -> bool:
+    """In TSV a quote mark is text, unless the whole file shows that a spreadsheet put it there."""
+    raw: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for line in lines_of(file):
+            raw.append(line)
+            yield line
+
+    if not any('"' in block for block in file.text()):
+        return False
+    doubled, all_quoted, by_comma, commas = False, True, True, 0
+    try:
+        for _, cells in _quoted_rows(recorded(), "\t", str(file)):
+            record = "\n".join(line.rstrip(" ") for line in raw)
+            raw.clear()
+            for cell in filter(None, cells):
+                is_quoted = '"{}"'.format(cell.replace('"', '""')) in record
+                if '"' in cell and not is_quoted:
+                    return False
+                doubled, all_quoted = doubled or '"' in cell, all_quoted and is_quoted
+                by_comma = by_comma and is_quoted == ("," in cell)  # as Excel does it
+                commas += is_quoted
+    except _QuotingError:
+        return False
+    return doubled or all_quoted or (by_comma and commas > 4)
+
+
+def _no_wider(rows: Iterable[Row], header: Header, delimiter: str, file: UserFile) -> Iterator[Row]:
+    """A delimiter inside a segment would cut it short, or move text into the wrong column."""
+    width = len(header.cells)
+    for number, cells in rows:
+        if len(cells) > width and number > header.row and "".join(cells[width:]).strip():
+            raise AdaptmtError(
+                f"{file}, line {number}: has {len(cells)} cells, and the table has {width}. Is "
+                f"there a {DELIMITERS[delimiter]} inside a segment?"
+            )
+        yield number, cells

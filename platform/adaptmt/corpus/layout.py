@@ -1,0 +1,130 @@
+"""Which files make up a domain, and each of its splits."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from adaptmt.corpus.formats.reading import READERS, holds_pairs, stem_and_ending
+from adaptmt.corpus.formats.unit import Sides, only_label
+from adaptmt.corpus.splitting import PARALLEL_SPLITS
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.locales import is_language
+
+UNLABELLED = "unlabelled"
+SPLITS = (*PARALLEL_SPLITS, UNLABELLED)
+
+
+class Group(NamedTuple):
+    """The files of one stem, with the path of each side. In most formats those are the same."""
+
+    stem: Path
+    sides: tuple[Path | None, Path | None]
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(filter(None, self.sides)))
+
+
+class Layout(NamedTuple):
+    named: dict[str, Group]  # by split
+    unsplit: list[Group]  # where no file says what is train, dev or test
+    unused: list[Path]
+
+
+def layout_of(location: Path, sides: Sides) -> Layout:
+    """`location` is a folder, a file, or what two line-aligned files share of their path."""
+    if not location.is_dir():
+        group = _beside(location, sides)
+        if all(group.sides):
+            return Layout({}, [group], [])
+        return Layout({UNLABELLED: group} if any(group.sides) else {}, [], [])
+    by_stem = _by_stem(_visible(location))
+    is_split = any(stem.lower() in PARALLEL_SPLITS for stem in by_stem)
+    named, unsplit = {}, []
+    for stem, paths in by_stem.items():
+        if stem.lower() in SPLITS:
+            if any((group := _group(location / stem, paths, sides)).sides):
+                named[stem.lower()] = group
+        elif not is_split and all((group := _group(location / stem, paths, sides)).sides):
+            unsplit.append(group)
+    used = {path for group in (*named.values(), *unsplit) for path in group.paths}
+    unused = [path for paths in by_stem.values() for path in paths if path not in used]
+    return Layout(named, unsplit, unused)
+
+
+def name_of(location: Path) -> str:
+    return stem_and_ending(location)[0] if location.is_file() else location.name
+
+
+def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
+    """Every domain below `data`, among which the needed ones must be."""
+    require(data.is_dir(), f"{data}: no such folder. `data` is a folder of domains.")
+    entries = _visible(data)
+    stems = {
+        stem
+        for stem, paths in _by_stem(entries).items()
+        if stem.lower() not in SPLITS and (any(map(holds_pairs, paths)) or len(_endings(paths)) > 1)
+    }
+    present = sorted(stems | {path.name for path in entries if path.is_dir()})
+    require(bool(present), f"{data} holds no domains, such as medical/train.{src} or law.tmx.")
+    for name in needed:
+        require(name in present, f"{data} has no domain {name!r}. It has: {', '.join(present)}.")
+    return present
+
+
+def languages_in(location: Path) -> list[str]:
+    """The endings of a domain's line-aligned files."""
+    by_stem = _by_stem(_visible(location if location.is_dir() else location.parent))
+    stems = SPLITS if location.is_dir() else [name_of(location)]
+    paths = [path for stem in stems for path in by_stem.get(stem, []) if not holds_pairs(path)]
+    endings = {stem_and_ending(path)[1] for path in paths}
+    return sorted(each for each in endings if each.replace("-", "").replace("_", "").isalnum())
+
+
+def _beside(location: Path, sides: Sides) -> Group:
+    if location.is_file() and holds_pairs(location):
+        return Group(location, (location, location))
+    stem = name_of(location)
+    siblings = _by_stem(_visible(location.parent)).get(stem, []) if location.parent.is_dir() else []
+    if location.is_file():
+        ending = stem_and_ending(location)[1]
+        others = [x for x in siblings if not holds_pairs(x) and stem_and_ending(x)[1] != ending]
+        siblings = [location, *others]
+    group = _group(location.parent / stem, siblings, sides)
+    if location.is_file() and location not in group.sides:
+        raise AdaptmtError(
+            f"{location}: its ending tells no format. Text with a segment a line ends in "
+            f".{sides.src} or .{sides.tgt}, and pairs in one of: {', '.join(READERS)}."
+        )
+    return group
+
+
+def _group(stem: Path, paths: list[Path], sides: Sides) -> Group:
+    # Sorted, a file comes before its gzipped copy.
+    texts = {stem_and_ending(x)[1]: x for x in sorted(paths, reverse=True) if not holds_pairs(x)}
+    source, target = (texts.get(only_label(code, texts, str(stem)) or "?") for code in sides[:2])
+    bilingual = {stem_and_ending(x)[1]: x for x in sorted(paths, reverse=True) if holds_pairs(x)}
+    if (source and target and source != target) or not bilingual:
+        return Group(stem, (source, None if target == source else target))
+    names = " and ".join(sorted(each.name for each in bilingual.values()))
+    require(len(bilingual) == 1, f"{stem.parent} has both {names}. Keep one of them.")
+    (path,) = bilingual.values()
+    return Group(stem, (path, path))
+
+
+def _visible(folder: Path) -> list[Path]:
+    """Without hidden files, and the locks of open workbooks."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+
+
+def _by_stem(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for path in paths:
+        if not path.is_dir():
+            found[stem_and_ending(path)[0]].append(path)
+    return found
+
+
+def _endings(paths: Iterable[Path]) -> set[str]:
+    return set(filter(is_language, (stem_and_ending(path)[1] for path in paths)))

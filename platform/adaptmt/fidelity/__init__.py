@@ -1,0 +1,1 @@
+"""Users' lines through a model, with nothing lost on the way."""

@@ -1,0 +1,51 @@
+"""Language codes, which files and models spell in many ways."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+TAG = re.compile(r"[a-z]{2,3}([-_][a-z0-9]{1,8})*", re.IGNORECASE)
+
+
+def plain(code: str) -> str:
+    """The shortest code of the language alone, without region or script."""
+    language = re.split(r"[-_]", code.lower())[0]
+    if len(language) != 3 or not language.isalpha():
+        return language
+    import langcodes  # most codes do not need it, and it is slow to import
+
+    return langcodes.standardize_tag(language, macro=True).split("-")[0]
+
+
+def script(code: str) -> str | None:
+    import langcodes
+
+    return langcodes.get(code).maximize().script if langcodes.tag_is_valid(code) else None
+
+
+def is_language(code: str) -> bool:
+    """For telling `fr` and `pt-BR` from `bak` and `txt`, some of which ISO 639-3 has too."""
+    import langcodes
+
+    return bool(TAG.fullmatch(code)) and langcodes.tag_is_valid(code) and len(plain(code)) == 2
+
+
+def closest(code: str, labels: Iterable[str]) -> list[str]:
+    """The labels that best stand for `code`. `de` takes `DE` and `de-AT`; `de-DE` no `de-AT`."""
+    ranks = {label: rank for label in labels if (rank := _distance(code, label)) is not None}
+    return [label for label, rank in ranks.items() if rank == min(ranks.values())]
+
+
+@lru_cache(maxsize=4096)
+def _distance(code: str, label: str) -> int | None:
+    if code == label:
+        return 0
+    if not TAG.fullmatch(label) or plain(code) != plain(label):
+        return None
+    ours, theirs = (re.split(r"[-_]", each.lower())[1:] for each in (code, label))
+    if ours == theirs:
+        return 1
+    if not ours or not theirs:
+        return 2
+    regions = {part for part in ours + theirs if len(part) in (2, 3)}
+    return 2 if len(regions) < 2 and script(code) == script(label) else None

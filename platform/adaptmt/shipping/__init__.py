@@ -1,0 +1,1 @@
+"""A finished system, away from its job: choosing it, translating with it, and exporting it."""
