@@ -21,7 +21,7 @@ class Ours:
         self._translator = Translator(Model(ModelSource.find(model), src, tgt), settings.precision)
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
-        return self._translator.translate(lines, settings)
+        return AdaptedTranslator(self._translator, {}).translate(lines, settings)
 
     def build(self, pairs: Sequence[Pair]) -> int:
         """Keys, and the index with its recall. Returns the number of keys."""

@@ -151,6 +151,14 @@ def test_columns_without_languages_cannot_serve_two_directions(tmp_path):
         len(in_directions(Domain(path, "en", "de"), ["en>de", "de>en"])[1].train)
 
 
+def test_data_may_be_one_file(model_folder, tmp_path):
+    path = save(CLEAN["tmx"](PAIRS), tmp_path, "my.memory")
+    plan = in_process.plan(f"model={model_folder('t5')}", f"data={path}", "domains=null")
+    assert [(x.name, len(x.train) + len(x.dev) + len(x.test)) for x in plan.domains] == [
+        ("my.memory", len(PAIRS))
+    ]
+
+
 def test_two_files_for_one_split_are_refused(tmp_path):
     save(CLEAN["tmx"](PAIRS) | CLEAN["csv"](PAIRS), tmp_path, "train")
     with pytest.raises(AdaptmtError, match=r"has both train\.csv and train\.tmx"):

@@ -46,7 +46,7 @@ def sources_of(pairs):
 
 def test_it_helps_its_domain_and_leaves_other_text_as_it_was(t5, folders):
     new = sources_of(FIRST[50:])
-    plain = t5.translate([*new, *SOURCES[:20]], DecodeSettings())
+    plain = translate(t5, [*new, *SOURCES[:20]])
     outputs = translate(t5, [*new, *SOURCES[:20]], folders[0])
     assert not any(each.startswith(PAIRS[40][1]) for each in plain[:10])
     assert sum(each.startswith(PAIRS[40][1]) for each in outputs[:10]) >= 8

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import stores
 import tiny_models
-from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.knn import shard
@@ -61,7 +60,7 @@ def test_a_mixture_is_a_distribution_even_where_nothing_was_found(seed, lambda_,
 @pytest.mark.parametrize("lambda_", [0.0, 0.5])
 def test_only_lambda_zero_equals_no_retrieval(t5, tmp_path, lambda_):
     stores.build(t5, PAIRS, tmp_path, Mixing(8, 1.0, lambda_))
-    plain = t5.translate(SOURCES[30:], DecodeSettings())
+    plain = translate(t5, SOURCES[30:])
     assert (translate(t5, SOURCES[30:], tmp_path) == plain) == (lambda_ == 0)
 
 

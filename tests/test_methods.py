@@ -35,7 +35,7 @@ def done(model_folder, tmp_path_factory):
         f"model={model_folder('mbart')}",
         f"output={tmp_path_factory.mktemp('methods')}",
         f"methods=[{','.join(METHODS)}]",
-        f"general={GENERAL.folder}",
+        f"general={GENERAL.location}",
         "domains=[recipes,football]",
         "variants.no-cco={method: scd, scd.beta: 0}",
         "variants.no-kd={method: scd, scd.alpha: 0}",

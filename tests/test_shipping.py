@@ -19,6 +19,7 @@ from adaptmt import AdaptmtError
 from adaptmt.cli import app
 from adaptmt.corpus.domain import SAMPLE
 from adaptmt.decoding.translator import Translator
+from adaptmt.experiments.job_file import flat_settings
 from adaptmt.models.model import Model
 from tiny_models import PAIRS, SOURCES
 
@@ -105,9 +106,13 @@ def test_an_export_overwrites_nothing(run, tmp_path):
         command("export", run.output, "--method=base", "--out", tmp_path)
 
 
-def test_results_are_read_as_they_were_written(run):
-    results = adaptmt.read_results(run.output)
+def test_python_continues_a_job_and_reads_its_results(run):
+    settings = {k: x for k, x in flat_settings(run.plan.job).items() if x not in (None, [], {})}
+    results = adaptmt.run(shell.ROOT / "jobs/scd.yaml", settings, output=run.output)
     assert (results.scores, results.summary) == (run.rows, run.summary)
+    assert adaptmt.read_results(str(run.output)) == results
+    with pytest.raises(AdaptmtError, match=r"Did you mean 'train\.steps'"):
+        adaptmt.run(shell.ROOT / "jobs/scd.yaml", steps=3)
 
 
 def test_the_served_model_answers_what_translate_gives(run, tmp_path):

@@ -182,12 +182,10 @@ def test_all_four_keys_screen_retrieval_on_each_trained_model(start, search, tmp
     assert rerun_of_winner(sweep, tmp_path) == ([], pytest.approx(best.objective))
 
 
-def test_trials_score_the_half_of_dev_that_was_not_distilled_on_and_read_no_test_set(
-    start, tmp_path
-):
+def test_trials_score_the_half_of_dev_that_was_not_distilled_on_and_no_test_set(start, tmp_path):
     data = shutil.copytree(SAMPLE, tmp_path / "data")
     for references in data.glob("*/test.de"):
-        references.write_bytes(b"\xff is no UTF-8, so reading this would fail")
+        references.write_text("Too few lines, so scoring with this would fail.")
     sweep = start("scd.alpha: [1, 2]\nsweep.metric: chrf", *TWO, f"data={data}", "eval.limit=null")
     (objective,) = sweep.answer([Question(sweep.design.points()[0], None)])
 

@@ -116,11 +116,6 @@ def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
     domain = Domain(
         path.expanduser(), store.src, store.tgt, encoding=encoding, all_for_training=True
     )
-    for side in (0, 1):
-        if not path.is_dir() and domain.files.has(UNLABELLED, side):
-            raise AdaptmtError(
-                f"{domain.files.path(UNLABELLED, 1 - side)}: No such file or directory"
-            )
     return list(domain.train)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from adaptmt.corpus.formats import aligned
 from adaptmt.corpus.formats.reading import holds_pairs, units_of
-from adaptmt.corpus.formats.unit import Sides, Unit
-from adaptmt.corpus.layout import SPLITS, UNLABELLED, Group, Layout, layout_of
+from adaptmt.corpus.formats.unit import EMPTY, Sides, Unit
+from adaptmt.corpus.layout import SPLITS, UNLABELLED, Group, Layout, layout_of, name_of
 from adaptmt.corpus.splitting import PARALLEL_SPLITS, deciding_side, hashed, likeness, splits_of
 from adaptmt.corpus.text import Pair
 from adaptmt.corpus.user_file import UserFile
@@ -49,15 +49,21 @@ class DomainFiles:
         """Where that text is, or where it is missed."""
         if group := self.layout.named.get(split):
             return group.sides[side] or Path(f"{group.stem}.{self.sides[side]}")
-        is_made = self.has(split, side) or not self.location.is_dir()
-        return self.location if is_made else self.location / f"{split}.{self.sides[side]}"
+        if self.layout.unsplit and split != UNLABELLED:
+            return self.location
+        stem = (
+            self.location / split
+            if self.location.is_dir()
+            else self.location.parent / name_of(self.location)
+        )
+        return Path(f"{stem}.{self.sides[side]}")
 
     def lines(self, split: str, side: int) -> list[str]:
         """Of a line-aligned split, only that side's file is needed."""
         self._require(split, side)
         if split in self.layout.named and not holds_pairs(self.path(split, side)):
             return list(aligned.segments(UserFile(self.path(split, side), self.encoding)))
-        return [unit[1 + side] for unit in self._units(split)]  # type: ignore[misc]
+        return [(x.src, x.tgt)[side] for x in self._units(split) if x.flaw in (None, EMPTY)]
 
     def pairs(self, split: str) -> list[Pair]:
         """Those with both sides."""
@@ -138,7 +144,9 @@ class DomainFiles:
 
     def _require(self, split: str, side: int) -> None:
         if not self.has(split, side):
-            raise AdaptmtError(f"{self.path(split, side)}: No such file or directory")
+            # Of a stem with one file, it is the other that is missed.
+            path = self.path(split, 1 - side if self.path(split, side).exists() else side)
+            raise AdaptmtError(f"{path}: No such file or directory")
 
 
 def note_dropped(location: Path, dropped: Counter[str], kept: int, what: str) -> None:

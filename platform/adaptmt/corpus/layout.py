@@ -59,18 +59,17 @@ def name_of(location: Path) -> str:
 
 def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
     """Every domain below `data`, among which the needed ones must be."""
-    require(data.is_dir(), f"{data}: no such folder. `data` is a folder of domains.")
-    entries = _visible(data)
-    stems = {
-        stem
-        for stem, paths in _by_stem(entries).items()
-        if stem.lower() not in SPLITS and (any(map(holds_pairs, paths)) or len(_endings(paths)) > 1)
-    }
-    present = sorted(stems | {path.name for path in entries if path.is_dir()})
+    require(data.exists(), f"{data}: no such folder or file, for `data`.")
+    present = _names_in(data) if data.is_dir() else [name_of(data)]
     require(bool(present), f"{data} holds no domains, such as medical/train.{src} or law.tmx.")
     for name in needed:
         require(name in present, f"{data} has no domain {name!r}. It has: {', '.join(present)}.")
     return present
+
+
+def location_of(data: Path, name: str) -> Path:
+    """`data` may itself be the one file of a domain."""
+    return data if data.is_file() and name_of(data) == name else data / name
 
 
 def languages_in(location: Path) -> list[str]:
@@ -80,6 +79,16 @@ def languages_in(location: Path) -> list[str]:
     paths = [path for stem in stems for path in by_stem.get(stem, []) if not holds_pairs(path)]
     endings = {stem_and_ending(path)[1] for path in paths}
     return sorted(each for each in endings if each.replace("-", "").replace("_", "").isalnum())
+
+
+def _names_in(data: Path) -> list[str]:
+    entries = _visible(data)
+    stems = {
+        stem
+        for stem, paths in _by_stem(entries).items()
+        if stem.lower() not in SPLITS and (any(map(holds_pairs, paths)) or len(_endings(paths)) > 1)
+    }
+    return sorted(stems | {path.name for path in entries if path.is_dir()})
 
 
 def _beside(location: Path, sides: Sides) -> Group:

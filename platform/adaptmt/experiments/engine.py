@@ -57,7 +57,7 @@ class Engine:
     def write_renderings(self, lines: Sequence[str], path: Path) -> None:
         """What `adaptmt translate` would give, with a count of what came through."""
         scorer = self._scorer
-        faithful = FaithfulTranslator(self.translator, scorer, is_stored=scorer.holds)
+        faithful = FaithfulTranslator(self.translator, scorer, matches=scorer.matches)
         renderings = faithful.render(lines, self.decode, self.seed)
         write_json_lines(path, ({"text": each.text} | each.counts for each in renderings))
 

@@ -48,18 +48,18 @@ class FaithfulTranslator:
         translator: Translator,
         scorer: Scorer | None = None,
         approved: Mapping[str, str] | None = None,
-        is_stored: Callable[[str], bool] = lambda line: False,
+        matches: Callable[[Sequence[str]], Iterable[tuple[str, str]]] = lambda lines: (),
     ) -> None:
-        """`approved` translations are given to the letter. A line that `is_stored` stays whole."""
+        """`approved` translations are given to the letter. `matches` finds lines in datastores."""
         self._translator, self._scorer = translator, scorer
-        self._approved, self._is_stored = approved or {}, is_stored
+        self._approved, self._matches = approved or {}, matches
         self._vocabulary, self._alphabet = translator.vocabulary, Alphabet(translator.vocabulary)
 
     def render(
         self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0
     ) -> list[Rendering]:
         """Of lines whose white space is normalised."""
-        cut = {line: self._sentences(line) for line in lines}
+        cut = self._cut(lines)
         texts = dict.fromkeys(each.strip() for sentences in cut.values() for each in sentences)
         found = self._translate(texts, settings, seed)
 
@@ -72,10 +72,15 @@ class FaithfulTranslator:
 
         return [whole(cut[line]) for line in lines]
 
-    def _sentences(self, line: str) -> list[str]:
-        sentences = sentences_of(line, self._vocabulary.src)
-        is_whole = len(sentences) == 1 or line in self._approved or self._is_stored(line)
-        return [line] if is_whole else sentences
+    def _cut(self, lines: Sequence[str]) -> dict[str, list[str]]:
+        """A line stays whole if a datastore can lead the model through all its sentences."""
+        src = self._vocabulary.src
+        cut = {x: [x] if x in self._approved else sentences_of(x, src) for x in lines}
+        paragraphs = [line for line, sentences in cut.items() if len(sentences) > 1]
+        for line, stored in self._matches(paragraphs) if paragraphs else ():
+            if len(sentences_of(stored, src)) == len(cut[line]):
+                cut[line] = [line]
+        return cut
 
     def _translate(
         self, texts: Iterable[str], settings: DecodeSettings, seed: int

@@ -9,17 +9,18 @@ from adaptmt.locales import plain
 
 # Quotations and brackets are kept whole up to this length.
 LONG_CHARACTERS = 250
+MOST_CHARACTERS = 2000  # more than any model takes, so cutting there loses nothing
 UNSPACED = {"zh", "yue", "ja"}  # no space follows a full stop
 
 _MAY_END = re.compile(
-    r"[.!?]\S*[\s<]|[\u0589\u061f\u06d4\u0964\u104b\u1362\u17d4\u3002\uff01\uff1f]."
+    r"[.!?][^\s\w]{0,4}[\s<]|[\u0589\u061f\u06d4\u0964\u104b\u1362\u17d4\u3002\uff01\uff1f]."
 )
 _BRACKETS = re.compile(r"""["()\[\]\u00ab\u00bb\u201c-\u201f\u300c-\u300f]|(?<!\w)['\u2018]""")
 
 
 def sentences_of(line: str, language: str) -> list[str]:
     """They join up to the line, spaces included."""
-    if not _MAY_END.search(line):
+    if len(line) <= MOST_CHARACTERS and not _MAY_END.search(line):
         return [line]
     markup = markup_in(line)
     blanked = ((x.start, x.end, (" " if x.kind == "tag" else "X") * len(x.text)) for x in markup)
@@ -29,6 +30,7 @@ def sentences_of(line: str, language: str) -> list[str]:
         if end - start > LONG_CHARACTERS:
             cuts += [start + each for each in _ends(_BRACKETS.sub(" ", text[start:end]), language)]
         cuts.append(end)
+    cuts = _shortened(cuts, line, markup)
     edges = sorted({0, *_after_closers(line, cuts[1:-1], markup), len(line)})
     return [line[start:end] for start, end in pairwise(edges)]
 
@@ -50,6 +52,16 @@ def _ends(text: str, language: str) -> list[int]:
     ends = [x["start_index"] + len(x["text"].rstrip()) for x in found if x["text"].strip()]
     # `Ctrl+Q.Then` and `1.a` are not cut, in scripts that put a space after a sentence.
     return [x for x in ends[:-1] if text[x].isspace() or not text[x - 1].isascii()]
+
+
+def _shortened(cuts: Sequence[int], line: str, markup: Sequence[Span]) -> list[int]:
+    """With more cuts, between words. Restoring spans takes time in the square of their number."""
+    text, found = replaced(line, ((x.start, x.end, "X" * len(x.text)) for x in markup)), [0]
+    for end in cuts[1:]:
+        while (space := text.find(" ", found[-1] + MOST_CHARACTERS, end)) > 0:
+            found.append(space)
+        found.append(end)
+    return found
 
 
 def _after_closers(line: str, cuts: Sequence[int], markup: Sequence[Span]) -> list[int]:

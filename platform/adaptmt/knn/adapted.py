@@ -36,7 +36,7 @@ class AdaptedTranslator:
         self._scorer = RetrievalScorer(translator, loaded)
         approved = {source: edit[0] for source, edit in self._post_edits.items()}
         self.render = FaithfulTranslator(
-            translator, self._scorer, approved, self._scorer.holds
+            translator, self._scorer, approved, self._scorer.matches
         ).render
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0) -> list[str]:

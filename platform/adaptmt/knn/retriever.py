@@ -1,5 +1,6 @@
 """A datastore loaded for search."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from adaptmt.knn.approximate import ApproximateIndex
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.exact import ExactIndex
 from adaptmt.knn.indexing import chunks_of
-from adaptmt.knn.sources import Sources
+from adaptmt.knn.sources import Sources, signatures, similarity
 from adaptmt.knn.space import transform_of
+from adaptmt.knn.trust import FUZZY_MATCH
+from adaptmt.models.batch import Tokens
 
 # A GPU scans this many unit vectors itself, so that no step waits for FAISS and the host.
 MAX_SCANNED_KEYS = {"cpu": 0, "cuda": 2_000_000}
@@ -52,8 +55,20 @@ class Retriever:
         assert self.datastore.sources, "only a store made for a gate has these"
         return Sources.load(self.datastore.sources, self.device)
 
-    def holds(self, source: str) -> bool:
-        return hash(source) in self._source_hashes
+    def matches(self, sentences: Mapping[str, Tokens]) -> dict[str, str]:
+        """For those that have one, the stored source that is a fuzzy match.
+
+        A store without a gate knows only exact ones.
+        """
+        if not self.datastore.sources:
+            return {each: each for each in sentences if hash(each) in self._source_hashes}
+        numbers = {}
+        for text, signature in zip(sentences, signatures([*sentences.values()]), strict=True):
+            best, number = similarity(self.sources.signatures, signature.to(self.device)).max(0)
+            if best >= FUZZY_MATCH[0]:
+                numbers[text] = int(number)
+        pairs = self.datastore.pairs_at(set(numbers.values())) if numbers else {}
+        return {text: pairs[number][0][0] for text, number in numbers.items()}
 
     @cached_property
     def _source_hashes(self) -> set[int]:

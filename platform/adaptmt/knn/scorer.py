@@ -45,9 +45,12 @@ class RetrievalScorer:
 
         return score
 
-    def holds(self, line: str) -> bool:
-        """Such a line is retrieved best in one piece, however many sentences it has."""
-        return any(retriever.holds(line) for retriever, _ in self.stores)
+    def matches(self, lines: Sequence[str]) -> list[tuple[str, str]]:
+        """Lines, each with a stored source that is much like it."""
+        vocabulary = self.translator.vocabulary
+        encoded = map(vocabulary.without_signals, vocabulary.encode_sources(lines))
+        sentences = dict(zip(lines, encoded, strict=True))
+        return [match for store, _ in self.stores for match in store.matches(sentences).items()]
 
 
 def weigher_of(datastore: Datastore, device: torch.device) -> Mixing | Gate:

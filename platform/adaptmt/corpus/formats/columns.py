@@ -51,9 +51,11 @@ def without_header(head: Sequence[Row], sides: Sides, name: str) -> Header:
     require(bool(filled), f"{name} holds no text.")
     number, columns, cells = next((each for each in filled if len(each[1]) > 1), filled[0])
     names = [cells[column].strip() for column in columns]
+    # Half a header, or one of other languages, must not pass for a pair.
     languages = {plain(each) for each in names if is_language(each)}
-    roles = {_parsed(each)[0] for each in names} & {ROLES[0][0], ROLES[0][1]}
-    if len(columns) != 2 or len(languages) == 2 or (roles and languages):
+    labels = [_language(_parsed(each)[1], sides) for each in names]
+    ours = sum(any(closest(code, [label]) for code in sides[:2]) for label in labels)
+    if len(columns) != 2 or len(languages) == 2 or ours == 1:
         error = lacking(f"{name}, line {number}", sides, (each[:30] for each in names))
         raise AdaptmtError(f"{error} Head two columns {sides.src} and {sides.tgt}.")
     sides.allow_unnamed(name)

@@ -30,17 +30,22 @@ def _shape(file: UserFile, sides: Sides, usual: str) -> tuple[str, Header]:
         heads[delimiter] = head = _head(file, delimiter)
         if header := find_header(head, sides, str(file)):
             return delimiter, header
-    widths = {k: {len(cells) for _, cells in head} - {1} for k, head in heads.items()}
-    fitting = [each for each in heads if widths[each] == {2}] if usual != "\t" else []
+    fitting = [each for each, head in heads.items() if usual != "\t" and _has_two_columns(head)]
     require(
         len(fitting) < 2,
         f"{file}: its columns could be divided by {' or '.join(DELIMITERS[x] for x in fitting)}. "
         f"Add a header such as {sides.src}{usual}{sides.tgt}.",
     )
-    delimiter = fitting[0] if fitting else max(heads, key=lambda x: bool(widths[x]))
+    delimiter = fitting[0] if fitting else usual
     if not heads[delimiter]:
         next(_rows(file, delimiter), None)  # says why, if the first row is at fault
     return delimiter, without_header(heads[delimiter], sides, str(file))
+
+
+def _has_two_columns(head: list[Row]) -> bool:
+    """Some rows, such as a title, may have one cell."""
+    widths = [len(cells) for _, cells in head]
+    return set(widths) <= {1, 2} and widths.count(2) > len(widths) / 2
 
 
 def _head(file: UserFile, delimiter: str) -> list[Row]:

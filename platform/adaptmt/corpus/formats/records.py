@@ -24,7 +24,8 @@ def read_json_lines(file: UserFile, sides: Sides) -> Iterator[Unit]:
                     yield number, decoder.decode(line)
                 except (ValueError, RecursionError) as error:
                     cause = getattr(error, "msg", "nested too deeply")
-                    raise AdaptmtError(f"{file}, line {number}: not JSON: {cause}.") from None
+                    place = f"{file}, line {number}"
+                    raise AdaptmtError(f"{place}: not one JSON object a line: {cause}.") from None
 
     return _units(records(), sides, f"{file}, line", file)
 
@@ -70,6 +71,7 @@ def _text(record: dict[str, Any], key: str, place: str, number: int) -> str:
     value = record[key]
     if isinstance(value, str) and not UNREADABLE.search(value):
         return value
+    require(not isinstance(value, str), f"{place} {number}: {key} holds a NUL or half a character.")
     is_missing = value is None or value != value  # pandas writes NaN for it
     require(is_missing, f"{place} {number}: {key} is not text, but {value!r:.60}.")
     return ""

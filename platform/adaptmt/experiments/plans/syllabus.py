@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from adaptmt.corpus.domain import Domain, in_directions, scored_text_of
-from adaptmt.corpus.layout import UNLABELLED, domain_names, name_of
+from adaptmt.corpus.layout import UNLABELLED, domain_names, location_of, name_of
 from adaptmt.errors import require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
@@ -36,7 +36,9 @@ class Syllabus:
         languages = job.languages | recorded
         usual = [f"{job.src}>{job.tgt}"]
         domains = {
-            name: in_directions(_domain(job, job.data / name), languages.get(name, usual))
+            name: in_directions(
+                _domain(job, location_of(job.data, name)), languages.get(name, usual)
+            )
             for name in dict.fromkeys([*known, *names])
         }
         general = _domain(job, job.general.absolute()) if job.general else None
