@@ -1,9 +1,9 @@
 """`adaptmt data check` and `adaptmt data fetch`."""
 
-import json
 import logging
 import sys
 from collections.abc import Sequence
+from json.encoder import encode_basestring as quoted
 from pathlib import Path
 
 from adaptmt.commands.console import print_table
@@ -69,7 +69,6 @@ def _domains_at(path: Path, sides: Sides, encoding: str | None) -> list[DomainFi
 
 
 def _dump(files: DomainFiles) -> None:
-    quoted = json.JSONEncoder(ensure_ascii=False).encode
     rows = (f'{{"src": {quoted(x)}, "tgt": {quoted(y)}}}\n' for x, y in files.all_pairs())
     sys.stdout.buffer.writelines(map(str.encode, rows))
 

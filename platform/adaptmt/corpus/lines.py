@@ -10,8 +10,11 @@ MAX_LINE_CHARACTERS = 100_000
 
 
 def normalised(segment: str) -> str:
+    segment = unicodedata.normalize("NFC", segment)
+    if segment.isprintable() and "  " not in segment:  # so its only white space is single spaces
+        return segment.strip()
     # Files that were joined end to end have byte-order marks inside.
-    return " ".join(unicodedata.normalize("NFC", segment).replace("\ufeff", "").split())
+    return " ".join(segment.replace("\ufeff", "").split())
 
 
 def lines_of(file: UserFile, text: Iterable[str] | None = None) -> Iterator[str]:

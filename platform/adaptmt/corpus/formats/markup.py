@@ -53,13 +53,18 @@ def name_of(element: Element) -> str:
 
 
 def child(element: Element, name: str) -> Element | None:
-    return next(element.iterchildren(f"{{*}}{name}"), None)
+    for each in element:  # quicker than lxml's own search, which first compiles the name
+        if (tag := each.tag) == name or tag.endswith(f"}}{name}"):
+            return each
+    return None
 
 
 def text_of(element: Element | None) -> str:
     """The words, without the codes of inline tags."""
     if element is None:
         return ""
+    if not len(element):
+        return element.text or ""
     parts = [element.text or ""]
     for each in element:
         if (name := name_of(each)) in CODES:

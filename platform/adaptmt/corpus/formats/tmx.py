@@ -14,8 +14,8 @@ def read(file: UserFile, sides: Sides) -> Iterator[Unit]:
     shapes: dict[tuple[str, ...], list[str | None]] = {}  # which of a unit's languages are ours
     any_pair = False
     for unit in elements(file, "tmx", ["tu"]):
-        line, variants = unit.sourceline or 0, list(unit.iterchildren("{*}tuv"))
-        languages = tuple(each.get(LANGUAGE) or each.get("lang", "") for each in variants)
+        line, variants = unit.sourceline or 0, [each for each in unit if each.tag.endswith("tuv")]
+        languages = tuple([each.get(LANGUAGE) or each.get("lang", "") for each in variants])
         if languages not in shapes:
             if len(shapes) == MOST_SHAPES:
                 shapes.popitem()
