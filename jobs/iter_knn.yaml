@@ -3,8 +3,8 @@ model: google-t5/t5-small
 reverse_model: google/flan-t5-small
 src: en
 tgt: de
-# data: my/domains   # a folder of domain folders; the bundled sample by default
-# domains: [medical] # every folder by default
+# data: my/domains   # domain folders or files; the bundled sample by default
+# domains: [medical] # all by default
 methods: [base, iter-knn]
 output: runs/iter_knn
 seed: 0

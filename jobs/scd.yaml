@@ -2,8 +2,8 @@
 model: google-t5/t5-small
 src: en
 tgt: de
-# data: my/domains        # a folder of domain folders; the bundled sample by default
-# domains: [medical, law] # learnt in this order; every folder by default
+# data: my/domains        # domain folders or files; the bundled sample by default
+# domains: [medical, law] # learnt in this order; all by default
 methods: [base, finetune, scd]
 output: runs/scd
 seed: 0

@@ -61,7 +61,7 @@ LATIN = Alphabet(Latin())
 def restore(source, output, style=Style.AS_IT_IS):
     sentence = Sentence.of(source, LATIN.spans_in(source))
     result = restored(sentence, output.replace("?", UNKNOWN), style, LATIN)
-    return sentence.opening + result.text + sentence.closing, result.guessed
+    return result.text, result.guessed
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +107,7 @@ def test_what_the_tokenizer_loses_is_kept_with_its_word_but_ordinary_words_are_t
         ("Take 5 µg if ≥ 3", "Bei ? 3 nimm 5 ?g", "Bei ≥ 3 nimm 5 µg", 0),
         ("Change if ≥ 3", "?ndern bei ? 3", "Ändern bei ≥ 3", 0),
         ("Oil and doctors", "?l und ?rzte ? da", "Öl und Ärzte da", 0),
+        ("5 micrograms", "5 ?g", "5 µg", 0),
         ("{a} has {b}.", "?b? gehört ?a?.", "{b} gehört {a}.", 0),
         ("Click <b>Save</b>.", "Auf ?b> Sichern ?/b> klicken.", "Auf <b>Sichern</b> klicken.", 0),
         ("<p>Hello</p>", "Hallo", "<p>Hallo</p>", 0),

@@ -85,6 +85,7 @@ REFUSED = [
     ({"en": "a\n".encode("utf-16-le"), "de": "A\n"}, "line 1: holds a NUL byte.*--encoding"),
     ({"en": f"a\n{LONG}", "de": "A\nB"}, r"corpus\.en, line 2: longer than the limit"),
     ({"en.gz": gzip.compress(b"a\n" * 99)[:-9], "de": "A"}, r"en\.gz: cannot be read"),
+    ({"txt": "en\tde\na\tb\n".encode("utf-16")}, r"Rename it to end in \.tsv"),
     ({"docx": "a"}, "its ending tells no format.*tmx"),
     ({"tsv": "en\tde\na\tb\nc\td\te\n"}, "line 3: has 3 cells, and the table has 2.*a tab"),
     ({"tsv": "en\tfr\na\tb\n"}, "line 1: has no pairs of en and de. It has: en, fr"),
@@ -224,6 +225,7 @@ def test_a_first_row_that_only_looks_like_a_header_is_a_pair(tmp_path):
 
 def test_monolingual_text_is_dumped_on_its_side(tmp_path):
     assert read({"de": "Eins\n\nZwei\n"}, tmp_path) == [("", "Eins"), ("", "Zwei")]
+    assert read({"txt": "One\n"}, tmp_path) == [("One", "")]
 
 
 @pytest.mark.parametrize("name", ["aligned", "tsv", "csv", "jsonl", "tmx", "xliff 1.2"])

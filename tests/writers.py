@@ -180,6 +180,7 @@ def variants(pairs):
     wrapped = [tuple(side.replace(" ", "\n", 1) for side in pair) for pair in pairs]
     return found | {
         "aligned, regions": sides(pairs, ("EN", "de-DE")),
+        "aligned, as .txt": sides(pairs, ("en.txt", "de.txt")),
         "tsv from a spreadsheet": {"tsv": quoted(table(wrapped), "\t").encode("utf-16")},
         "tsv, all quoted": {"tsv": quoted(table(pairs), "\t", quoting=csv.QUOTE_ALL)},
         "csv, more columns": {"CSV": "sep=;\n" + quoted(wide, ";")},

@@ -112,7 +112,7 @@ def translate(
     from adaptmt.commands.translate import translate
     from adaptmt.shipping.choosing import Choice, find_package
 
-    choice = Choice(method, _listed(order), stage, run_seed)
+    choice = Choice(method, order, stage, run_seed)
     package = find_package(model, src, tgt, datastore or [], choice).with_settings(
         beam=beam,
         length_penalty=length_penalty,
@@ -151,15 +151,11 @@ def export(
     from adaptmt.commands.export import export, print_exported
     from adaptmt.shipping.choosing import Choice, find_package
 
-    choice = Choice(method, _listed(order), stage, run_seed)
+    choice = Choice(method, order, stage, run_seed)
     package = find_package(model, src, tgt, datastore or [], choice).with_settings(
         beam=beam, length_penalty=length_penalty, precision=precision
     )
     print_exported(package, Path(model), out, export(package, Path(model), out, mlflow, register))
-
-
-def _listed(order: str | None) -> list[str] | None:
-    return [each.strip() for each in order.strip("[]").split(",")] if order else None
 
 
 @datastore_app.command()

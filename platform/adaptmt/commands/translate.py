@@ -76,7 +76,7 @@ def _chunks(reader: BufferedIOBase, name: str, encoding: str | None) -> Iterator
             if len(chunk) == CHUNK_LINES or size > CHUNK_CHARACTERS:
                 yield chunk
                 chunk, size = [], 0
-        if chunk and not select([reader], [], [], PATIENCE_SECONDS)[0]:
+        if chunk and not reader.seekable() and not select([reader], [], [], PATIENCE_SECONDS)[0]:
             yield chunk
             chunk, size = [], 0
     if chunk:

@@ -51,11 +51,8 @@ class DomainFiles:
             return group.sides[side] or Path(f"{group.stem}.{self.sides[side]}")
         if self.layout.unsplit and split != UNLABELLED:
             return self.location
-        stem = (
-            self.location / split
-            if self.location.is_dir()
-            else self.location.parent / name_of(self.location)
-        )
+        beside = self.location.parent / name_of(self.location)
+        stem = self.location / split if self.location.is_dir() else beside
         return Path(f"{stem}.{self.sides[side]}")
 
     def lines(self, split: str, side: int) -> list[str]:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from adaptmt.corpus.formats.reading import READERS, holds_pairs, stem_and_ending
+from adaptmt.corpus.formats.reading import READERS, TEXT, holds_pairs, stem_and_ending
 from adaptmt.corpus.formats.unit import Sides, only_label
 from adaptmt.corpus.splitting import PARALLEL_SPLITS
+from adaptmt.corpus.user_file import BLOCK_BYTES, UserFile
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.locales import is_language
 
@@ -94,6 +95,12 @@ def _names_in(data: Path) -> list[str]:
 def _beside(location: Path, sides: Sides) -> Group:
     if location.is_file() and holds_pairs(location):
         return Group(location, (location, location))
+    if location.is_file() and stem_and_ending(location)[1].lower() == TEXT:
+        with UserFile(location).open() as file:
+            head = file.read(BLOCK_BYTES)
+        is_table = head.count(b"\t") > head.count(b"\n") / 2
+        require(not is_table, f"{location}: has columns between tabs. Rename it to end in .tsv.")
+        return Group(location, (location, None))
     stem = name_of(location)
     siblings = _by_stem(_visible(location.parent)).get(stem, []) if location.parent.is_dir() else []
     if location.is_file():

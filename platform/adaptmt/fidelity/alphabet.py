@@ -18,6 +18,7 @@ CAPITALS = {
     "fr": {"Ê": "t", "Ç": "a", "Â": "", "È": "re", "Ô": "t", "À": "$"},
     "ro": {"Ț": "[aă]r|in", "Ș": "", "Ă": "[ls]", "Â": "$"},
 }
+UNITS = {MICRO: r"(g|m|mol|s)$"}  # without it a dose would be a million times too large
 SHORT_WORD = 3  # such as a unit, which goes with its exponent
 
 _WORD = regex.compile(r"[\p{Cased}\p{M}\d]+")
@@ -29,8 +30,8 @@ class Alphabet:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._is_lost = lru_cache(2**16)(self._loses)
-        capitals = CAPITALS.get(plain(vocabulary.tgt), {})
-        self._capitals = {k: x for k, x in capitals.items() if self._is_lost(k)}
+        initials = UNITS | CAPITALS.get(plain(vocabulary.tgt), {})
+        self._initials = {k: x for k, x in initials.items() if self._is_lost(k)}
         self.shadow = lru_cache(2**12)(self._shadow)
 
     def spans_in(self, line: str) -> list[Span]:
@@ -65,9 +66,7 @@ class Alphabet:
             if start in words:
                 start, end = words[start]
                 # A word with such a capital is ordinary text, which must still be translated.
-                if end - start > 1 and all(
-                    x not in lost or self._has_lower(x) for x in text[start:end]
-                ):
+                if end - start > 1 and all(map(self._has_lower, lost & set(text[start:end]))):
                     continue
             elif character in INSIDE_WORDS and before and after:
                 continue
@@ -97,9 +96,11 @@ class Alphabet:
 
     def _spelt(self, word: str) -> str:
         if not word.isupper():
-            fitting = (k for k, x in self._capitals.items() if regex.match(x, word[1:]))
+            fitting = (k for k, x in self._initials.items() if regex.match(x, word[1:]))
             return next(fitting, "") + word[1:] if word[0] == UNKNOWN else word
         # In a word of capitals, it is the one that makes the word that the tokenizer knows best.
-        candidates = [word.replace(UNKNOWN, each) for each in self._capitals] or [word]
+        candidates = [word.replace(UNKNOWN, each) for each in self._initials if each.isupper()]
+        if not candidates:
+            return word
         encoded = self._vocabulary.encode_targets([each.lower() for each in candidates])
         return min(zip(map(len, encoded), map(sum, encoded), candidates, strict=True))[2]

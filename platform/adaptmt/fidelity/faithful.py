@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -32,9 +33,8 @@ class Rendering(NamedTuple):
     @property
     def counts(self) -> dict[str, int]:
         kept = sum(min(self.text.count(x), count) for x, count in Counter(self.spans).items())
-        return dict(
-            zip(COUNTS, (len(self.spans), kept, self.guessed, int(self.is_cut)), strict=True)
-        )
+        values = len(self.spans), kept, self.guessed, int(self.is_cut)
+        return dict(zip(COUNTS, values, strict=True))
 
 
 class _Decoded(NamedTuple):
@@ -64,9 +64,8 @@ class FaithfulTranslator:
         found = self._translate(texts, settings, seed)
 
         def whole(sentences: list[str]) -> Rendering:
-            texts, pieces, spans, guessed, is_cut = zip(
-                *(found[x.strip()] for x in sentences), strict=True
-            )
+            parts = (found[each.strip()] for each in sentences)
+            texts, pieces, spans, guessed, is_cut = zip(*parts, strict=True)
             text = joined(sentences, texts, self._vocabulary.tgt)
             return Rendering(text, [*chain(*pieces)], [*chain(*spans)], sum(guessed), any(is_cut))
 
@@ -89,9 +88,7 @@ class FaithfulTranslator:
         found, waiting, faults = {}, {}, dict[str, float]()
         for text in texts:
             spans = self._alphabet.spans_in(text)
-            found[text] = Rendering(
-                self._approved.get(text, text), [], [each.text for each in spans]
-            )
+            found[text] = Rendering(self._approved.get(text, text), [], [x.text for x in spans])
             sentence = Sentence.of(text, spans)
             if text not in self._approved and any(map(str.isalpha, sentence.bare)):
                 waiting[text] = sentence
@@ -102,33 +99,27 @@ class FaithfulTranslator:
                 output = " ".join(self._vocabulary.decode(x.target, UNKNOWN) for x in pieces)
                 result = restored(sentence, output.strip(), style, self._alphabet)
                 if output.strip(f"{UNKNOWN} ") and result.faults < faults.get(text, math.inf):
-                    faults[text], whole = (
-                        result.faults,
-                        sentence.opening + result.text + sentence.closing,
-                    )
-                    found[text] = Rendering(
-                        whole, pieces, found[text].spans, result.guessed, is_cut
-                    )
+                    kept = found[text].spans
+                    found[text] = Rendering(result.text, pieces, kept, result.guessed, is_cut)
+                    faults[text] = result.faults
         return found
 
     def _decode(self, texts: list[str], settings: DecodeSettings, seed: int) -> list[_Decoded]:
         """An output that runs out of room gets more, unless it loops or the limit was lowered."""
         most, found, cramped = self._vocabulary.max_target_tokens, [], []
-        for number, pieces in enumerate(
-            self._translator.examples(texts, settings, self._scorer, seed)
-        ):
-            cut = [
-                x.target for x in pieces if len(x.target) == output_limit(x.source, settings, most)
-            ]
+        limit = partial(output_limit, settings=settings, most=most)
+        decoded = self._translator.examples(texts, settings, self._scorer, seed)
+        for number, pieces in enumerate(decoded):
+            cut = [each.target for each in pieces if len(each.target) == limit(each.source)]
             found.append(_Decoded(pieces, bool(cut)))
             if any(len(each) < most and not _loops(each) for each in cut):
                 cramped.append(number)
         if cramped and settings.max_length_ratio >= DecodeSettings.max_length_ratio:
             roomy = replace(settings, max_length_ratio=settings.max_length_ratio * MORE_ROOM)
             again = self._decode([texts[number] for number in cramped], roomy, seed)
-            for number, decoded in zip(cramped, again, strict=True):
-                if not (decoded.is_cut and any(_loops(each.target) for each in decoded.pieces)):
-                    found[number] = decoded
+            for number, longer in zip(cramped, again, strict=True):
+                if not (longer.is_cut and any(_loops(each.target) for each in longer.pieces)):
+                    found[number] = longer
         return found
 
 

@@ -13,6 +13,7 @@ from adaptmt.fidelity.stand_ins import Place, Style, find
 
 # Marks for use while the text is tidied. Unicode keeps these for such things.
 SPAN, NO_SPACE, SPACE = "\ufdd0", "\ufdd1", "\ufdd2"
+DOUBT = 0.25  # of a fault: worth another try, but better than a span placed by position
 
 
 class Restored(NamedTuple):
@@ -23,7 +24,7 @@ class Restored(NamedTuple):
 
 def restored(sentence: Sentence, output: str, style: Style, alphabet: Alphabet) -> Restored:
     if not sentence.spans:
-        return Restored(alphabet.mended(output, sentence.text), 0, 0)
+        return Restored(sentence.around(alphabet.mended(output, sentence.text)), 0, 0)
     found, doubts = find(sentence, output, style, alphabet)
     places = sorted(
         found + _by_position(sentence, output, found),
@@ -38,9 +39,8 @@ def restored(sentence: Sentence, output: str, style: Style, alphabet: Alphabet) 
     text = re.sub(rf"{SPACE}(?=[.,;:!?)\]])|(?<=[(\[]){SPACE}", "", text).replace(SPACE, " ")
     text = re.sub(rf" ?{NO_SPACE} ?", "", " ".join(text.split()))
     spans = (each.span.text for each in places if each.span)
-    return Restored(
-        re.sub(SPAN, lambda _: next(spans), text), guessed, guessed + made_up + doubts / 4
-    )
+    text = sentence.around(re.sub(SPAN, lambda _: next(spans), text))
+    return Restored(text, guessed, guessed + made_up + DOUBT * doubts)
 
 
 def _by_position(sentence: Sentence, output: str, found: Sequence[Place]) -> list[Place]:
@@ -56,9 +56,7 @@ def _by_position(sentence: Sentence, output: str, found: Sequence[Place]) -> lis
         if span and span not in placed:
             waiting.append(span)
             continue
-        after = (
-            (source[span.start], target[placed[span].start]) if span else (source[-1], target[-1])
-        )
+        after = source[span.start if span else -1], target[placed[span].start if span else -1]
         for each in waiting:
             share = (source[each.start] - before[0]) / max(after[0] - before[0], 1)
             wanted = before[1] + share * max(after[1] - before[1], 0)

@@ -33,6 +33,9 @@ class Sentence(NamedTuple):
         """With its spans blanked out."""
         return replaced(self.text, ((x.start, x.end, " " * len(x.text)) for x in self.spans))
 
+    def around(self, translation: str) -> str:
+        return self.opening + translation + self.closing
+
     def touches(self, span: Span, side: int, pattern: str) -> bool:
         position = span.end if side == AFTER else span.start - 1
         return position >= 0 and bool(re.match(pattern, self.text[position : position + 1]))

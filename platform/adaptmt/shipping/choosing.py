@@ -10,7 +10,7 @@ from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.store import RESULTS, recipe_in
 from adaptmt.files import read_json_lines
 from adaptmt.models.source import ModelSource
-from adaptmt.shipping.package import MANIFEST, Package
+from adaptmt.shipping.package import IN_MLFLOW, MANIFEST, Package
 
 Row = dict[str, Any]
 
@@ -19,7 +19,7 @@ class Choice(NamedTuple):
     """Among a run's systems. What is left out must have one answer."""
 
     method: str | None = None
-    order: Sequence[str] | None = None
+    order: Sequence[str] | None = None  # or one string, with commas
     stage: int | None = None  # the last, or the best round
     seed: int | None = None
 
@@ -38,8 +38,8 @@ def find_package(
         package = _from_run(folder, choice, src, tgt)
     else:
         require(choice == Choice(), f"{name} is no finished run, so there is nothing to choose.")
-        if (folder / MANIFEST).exists():
-            package = Package.open(folder)
+        if exports := [x for x in (folder, folder / IN_MLFLOW) if (x / MANIFEST).exists()]:
+            package = Package.open(exports[0])
         else:
             model = ModelSource.find(name)
             require(bool(src), f"{name} does not say what to translate. Give --src and --tgt.")
@@ -56,7 +56,8 @@ def _from_run(output: Path, choice: Choice, src: str | None, tgt: str | None) ->
     rows = _narrowed(rows, output, "--run-seed", lambda row: row.get("seed", 0), choice.seed)
     has_stores = bool(rows[0]["datastore"])
     if choice.order or not has_stores:  # with no order, each domain lends its datastore
-        wanted = ",".join(choice.order) if choice.order else None
+        listed = choice.order if isinstance(choice.order, str) else ",".join(choice.order or ())
+        wanted = listed.strip("[]").replace(", ", ",") or None
         rows = _narrowed(rows, output, "--order", lambda row: ",".join(row["order"]), wanted)
     last = max(row["stage"] for row in rows)
     kept = [row for row in rows if row.get("kept", row["stage"] == last)]
@@ -71,9 +72,8 @@ def _from_run(output: Path, choice: Choice, src: str | None, tgt: str | None) ->
     require(
         bool(src) or len(directions) == 1, f"{output} translates {listed}. Give --src and --tgt."
     )
-    direction: tuple[Any, Any] = next(
-        (each for each in directions if each == (src, tgt)), directions[0]
-    )
+    asked: tuple[Any, Any] = src, tgt
+    direction = asked if asked in directions else directions[0]
     fitting = (x for x, y in zip(rows, systems, strict=True) if (y["src"], y["tgt"]) == direction)
     stores = dict.fromkeys(output / row["datastore"] for row in fitting if row["datastore"])
     order = rows[0]["order"][: stage or None]

@@ -11,6 +11,7 @@ from adaptmt.models.source import ModelSource
 
 FORMAT = 1
 MANIFEST = "adaptmt.json"
+IN_MLFLOW = Path("data/model")  # where an MLflow model holds its export
 
 
 @dataclass(frozen=True)

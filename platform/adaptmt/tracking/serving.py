@@ -15,7 +15,7 @@ from adaptmt.decoding.cores import forbid_forks
 from adaptmt.errors import AdaptmtError
 from adaptmt.shipping.exporting import write_folder
 from adaptmt.shipping.loaded import Loaded
-from adaptmt.shipping.package import Package
+from adaptmt.shipping.package import IN_MLFLOW, Package
 from adaptmt.tracking import server
 from adaptmt.tracking.runs import Runs
 
@@ -31,13 +31,15 @@ def write_model(package: Package, folder: Path) -> None:
     names = [*NEEDED, *(packages_distributions().get("faiss", []) if package.datastores else [])]
     lines = Schema([ColSpec(DataType.string)])
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as work:
-        write_folder(package, Path(work) / "model", for_transformers=False)
+        exported = Path(work) / IN_MLFLOW.name
+        write_folder(package, exported, for_transformers=False)
         pyfunc.save_model(
             folder,
             loader_module=__name__,
-            data_path=Path(work) / "model",
+            data_path=exported,
             code_paths=[str(files("adaptmt"))],
             signature=ModelSignature(lines, lines),
+            input_example=["A line to translate."],
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in names],
         )
 

@@ -8,6 +8,7 @@ from adaptmt.corpus.formats import aligned
 from adaptmt.corpus.formats.unit import EMPTY, Sides, Unit
 from adaptmt.corpus.lines import MAX_LINE_CHARACTERS, normalised, require_short
 from adaptmt.corpus.user_file import UserFile, is_gzipped
+from adaptmt.locales import is_language
 
 # By name, so that a format's library is imported only when a file needs it.
 READERS = {
@@ -21,13 +22,16 @@ READERS = {
     **dict.fromkeys(["xlf", "xliff", "sdlxliff", "mqxliff", "mxliff"], "xliff:read"),
     "po": "po:read",
 }
+TEXT = "txt"
 
 Files = tuple[UserFile, ...]  # one that holds both languages, or two that are line-aligned
 
 
 def stem_and_ending(path: Path) -> tuple[str, str]:
-    """`train.en.gz` is `train` and `en`."""
+    """`train.en.gz` and `train.en.txt` are `train` and `en`."""
     path = path.with_suffix("") if is_gzipped(path) else path
+    if path.suffix.lower() == f".{TEXT}" and is_language(Path(path.stem).suffix[1:]):
+        path = path.with_suffix("")
     return path.stem, path.suffix.removeprefix(".")
 
 
