@@ -32,7 +32,8 @@ in_processes(work, [1, 2], torch.device("cpu"))
 
 
 @pytest.fixture
-def two_cores():
+def two_cores(monkeypatch):
+    monkeypatch.setattr(cores, "_may_fork", sys.platform == "linux")  # other tests start Ray here
     torch.set_num_threads(2)
     yield
     assert torch.get_num_threads() == 2

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 from collections import Counter
 from functools import partial
 
@@ -34,6 +35,9 @@ def search():
     with cluster.connect():
         from adaptmt.runtime import tune
 
+        with cluster.connect():  # as `adaptmt.run` does in a program that has its own Ray
+            pass
+        assert sys.modules["ray"].is_initialized()
         yield partial(tune.search, workers=2)
 
 

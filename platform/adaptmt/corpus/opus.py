@@ -4,6 +4,7 @@ import heapq
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -99,7 +100,7 @@ def _unpack(archive: Path, sides: Sides, notices: Path, url: str) -> tuple[UserF
                 require_within(member.file_size, MAX_FILE_BYTES, f"{url}, {member.filename}")
                 with packed.open(member) as source, path.open("wb") as target:
                     shutil.copyfileobj(source, target)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, zlib.error) as error:
         raise AdaptmtError(f"{url} is damaged: {error}") from None
     return tuple(map(UserFile, texts))
 

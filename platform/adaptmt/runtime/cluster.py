@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 import torch
 
+from adaptmt.decoding.cores import forbid_forks
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.submitted import is_submitted
 from adaptmt.runtime import environment
@@ -23,6 +25,10 @@ LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it 
 @contextmanager
 def connect() -> Iterator[list[Node]]:
     """Yield the resources of every node that the cluster has or can add."""
+    forbid_forks()  # Ray's threads outlive the job, in a program that goes on to translate
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield _live_nodes()  # the caller's own, which stays up
+        return
     address = environment.cluster_address()
     with tempfile.TemporaryDirectory(prefix="adaptmt-") as home:
         if address is None:
@@ -43,6 +49,8 @@ def _start_local(home: Path) -> None:
     try:
         import ray
 
+        # Ray read this one's variable on import, which a calling program may have done earlier.
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
         ray.init(
             "local",
