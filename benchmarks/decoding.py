@@ -8,7 +8,8 @@ import typer
 
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.evaluation.scores import score
-from harness import Side, Tally, compare, domains_in
+from domains import domains_in
+from harness import Side, Tally, compare
 from ours import Ours
 from peers import ct2
 

@@ -12,9 +12,6 @@ from typing import Any, Self
 
 import torch
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.layout import domain_names
-
 SAMPLE_SECONDS = 1.0
 
 _contender: Any = None  # in a side's own process
@@ -23,13 +20,6 @@ _contender: Any = None  # in a side's own process
 def cores() -> int:
     """Those that this process may use: `taskset` limits both sides alike."""
     return len(os.sched_getaffinity(0))
-
-
-def domains_in(data: Path, src: str, tgt: str) -> list[Domain]:
-    """A domain's folder, or a folder of them."""
-    if (data / f"test.{src}").exists():
-        return [Domain(data, src, tgt)]
-    return [Domain(data / name, src, tgt) for name in domain_names(data, [], src)]
 
 
 @dataclass

@@ -15,7 +15,7 @@ from adaptmt.evaluation.scores import score
 from adaptmt.fidelity.faithful import FaithfulTranslator
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
-from harness import domains_in
+from domains import domains_in
 
 STAND_FOR_A_WORD = ["{name}", "%1$s", "{{count}}", "https://example.org/help?page=2", "≥ 5 µg"]
 AROUND_A_WORD = ["<b>{}</b>", '<a href="/docs/start">{}</a>', '<g id="1">{}</g>']

@@ -25,7 +25,8 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.evaluation.scores import score
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
-from harness import Side, Tally, compare, domains_in
+from domains import domains_in
+from harness import Side, Tally, compare
 from peers import trainer
 from peers.recipe import Recipe
 

@@ -104,19 +104,13 @@ def origin_of(path: Path, src: str, tgt: str) -> Path:
     """The path itself, or what two line-aligned files share of theirs."""
     path = path.expanduser()
     stem, ending = stem_and_ending(path)
-    is_aligned = any(closest(code, [ending]) for code in (src, tgt))
-    return (
-        path.resolve()
-        if path.is_dir()
-        else path.parent.resolve() / (stem if is_aligned else path.name)
-    )
+    name = stem if any(closest(code, [ending]) for code in (src, tgt)) else path.name
+    return path.resolve() if path.is_dir() else path.parent.resolve() / name
 
 
 def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
-    domain = Domain(
-        path.expanduser(), store.src, store.tgt, encoding=encoding, all_for_training=True
-    )
-    return list(domain.train)
+    path = path.expanduser()
+    return list(Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).train)
 
 
 def _pairs(count: int) -> str:
