@@ -9,15 +9,18 @@ import time
 from pathlib import Path
 
 import psutil
+from typer.testing import CliRunner
+
+from adaptmt.cli import app
 
 ROOT = Path(__file__).parents[1]
 ADAPTMT = [sys.executable, "-m", "adaptmt"]
 TIMEOUT = 400
 
 
-def call(*command, ok=True, **options):
+def call(*words, ok=True, **options):
     done = subprocess.run(
-        list(map(str, command)), capture_output=True, encoding="utf-8", timeout=TIMEOUT, **options
+        list(map(str, words)), capture_output=True, encoding="utf-8", timeout=TIMEOUT, **options
     )
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     return done
@@ -29,12 +32,19 @@ def adaptmt(*arguments, **options):
     return done
 
 
+def command(*arguments):
+    """In this process, which spares the imports. An error is raised, and not printed."""
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 @contextlib.contextmanager
-def background(*command, log, **options):
+def background(*words, log, **options):
     """Ends the process and its descendants on the way out."""
     with log.open("w") as file:
         process = psutil.Popen(
-            list(map(str, command)), stdout=file, stderr=subprocess.STDOUT, **options
+            list(map(str, words)), stdout=file, stderr=subprocess.STDOUT, **options
         )
     try:
         yield process

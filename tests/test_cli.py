@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,9 +13,10 @@ import pytest
 
 import shell
 from adaptmt.corpus.domain import SAMPLE
+from adaptmt.errors import AdaptmtError
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import Datastore
-from shell import ROOT, adaptmt
+from shell import ROOT, adaptmt, command
 from tiny_models import PAIRS
 
 
@@ -87,22 +89,25 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
 
     # The tiny model hardly reads its source, and can say these sentences only by retrieval.
     stored = tuple(target for _, target in PAIRS[30:60])
-    translate = partial(adaptmt, "translate", *direction, input=pairs[0][0])
-    assert translate("--datastore", out).stdout.startswith(stored)
-    assert not translate().stdout.startswith(stored)
+    (tmp_path / "in").write_text(pairs[0][0], "utf-8")
+    translate = partial(command, "translate", *direction, "-i", tmp_path / "in")
+    assert translate("--datastore", out).startswith(stored)
+    assert not translate().startswith(stored)
 
-    assert adaptmt(*build).stdout == report
-    assert "already holds another datastore" in adaptmt(*build, "--k=2", ok=False).stderr
-    assert "is not empty" in adaptmt(*build, "--out", data, ok=False).stderr
+    assert command(*build) == report
+    with pytest.raises(AdaptmtError, match="already holds another datastore"):
+        command(*build, "--k=2")
+    with pytest.raises(AdaptmtError, match="is not empty"):
+        command(*build, "--out", data)
     other = ["--model", model_folder("t5"), "--datastore", out]
     refusal = adaptmt("translate", *direction, *other, input="", ok=False).stderr
     assert "other weights" in refusal
 
     # The refusal's command rebuilds it for the other model, post-edits and all.
-    adaptmt("datastore", "add", out, "--source=Salt.", "--target=Salz {fein}.")
-    command = shlex.split(refusal.partition("pairs: adaptmt ")[2])
-    adaptmt(*command, cwd=tmp_path)
-    other[-1] = tmp_path / command[-1]
+    command("datastore", "add", out, "--source=Salt.", "--target=Salz {fein}.")
+    rebuild = shlex.split(refusal.partition("pairs: adaptmt ")[2])
+    adaptmt(*rebuild, cwd=tmp_path)
+    other[-1] = tmp_path / rebuild[-1]
     assert adaptmt("translate", *direction, *other, input="Salt.").stdout == "Salz {fein}.\n"
     assert set(Datastore.open(other[-1]).origins) == set(Datastore.open(out).origins)
     assert Datastore.open(out).origins[0].file == str(data / "train")
@@ -115,7 +120,6 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
         ("domains=[unequal]", "train.en has 70 lines but"),
         ("train.stpes=1", "Did you mean 'train.steps'?"),
         ("tgt=xx", "The model has: en to de"),
-        ("resources.workers=5000", "the cluster can give only"),
     ],
 )
 def test_a_bad_job_fails_with_its_cause(model_folder, tmp_path, override, message):
@@ -123,9 +127,15 @@ def test_a_bad_job_fails_with_its_cause(model_folder, tmp_path, override, messag
         shutil.copytree(SAMPLE / "recipes", tmp_path / "data" / name)
     (tmp_path / "data/missing/train.de").unlink()
     (tmp_path / "data/unequal/train.de").write_text("Eine Zeile.\n")
-    job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", "data=data", "domains=[fine]"]
-    done = adaptmt("run", *job, "train.batches_per_step=5000", override, cwd=tmp_path, ok=False)
-    assert message in done.stderr
+    job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", f"data={tmp_path / 'data'}"]
+    with pytest.raises(AdaptmtError, match=re.escape(message)):
+        command("run", *job, "domains=[fine]", f"output={tmp_path / 'out'}", override)
+
+
+def test_more_workers_than_the_cluster_has_are_refused(model_folder, tmp_path):
+    job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", "train.batches_per_step=5000"]
+    done = adaptmt("run", *job, "resources.workers=5000", cwd=tmp_path, ok=False)
+    assert "the cluster can give only" in done.stderr
 
 
 def test_a_cluster_that_is_not_there_fails_at_once(model_folder, tmp_path):

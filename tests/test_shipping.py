@@ -8,7 +8,6 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import adaptmt
 import in_process
@@ -16,18 +15,12 @@ import shell
 import stores
 import tiny_models
 from adaptmt import AdaptmtError
-from adaptmt.cli import app
 from adaptmt.corpus.domain import SAMPLE
 from adaptmt.decoding.translator import Translator
 from adaptmt.experiments.job_file import flat_settings
 from adaptmt.models.model import Model
+from shell import command
 from tiny_models import PAIRS, SOURCES
-
-
-def command(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
 
 
 def by_its_card(folder, sentences):
