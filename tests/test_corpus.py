@@ -4,16 +4,15 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import in_process
 import writers
-from adaptmt.cli import app
 from adaptmt.corpus.domain import SAMPLE, Domain, in_directions
 from adaptmt.corpus.layout import domain_names
 from adaptmt.corpus.lines import MAX_LINE_CHARACTERS, line_blocks
 from adaptmt.corpus.splitting import MOST_HELD_OUT
 from adaptmt.errors import AdaptmtError
+from shell import command
 from tiny_models import PAIRS
 from writers import CLEAN, save
 
@@ -31,9 +30,8 @@ def splits_of(path, src="en", tgt="de"):
 
 
 def checked(path, *options):
-    done = CliRunner().invoke(app, ["data", "check", str(path), "--src=en", "--tgt=de", *options])
-    assert done.exception is None
-    return [" ".join(line.split()) for line in done.stdout.splitlines()]
+    printed = command("data", "check", path, "--src=en", "--tgt=de", *options)
+    return [" ".join(line.split()) for line in printed.splitlines()]
 
 
 def domain_of(folder, **files):

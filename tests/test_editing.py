@@ -7,10 +7,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
+import shell
 import stores
-from adaptmt.cli import app
 from adaptmt.errors import AdaptmtError
 from adaptmt.files import exclusively
 from adaptmt.knn import editing, indexing, shard
@@ -23,7 +22,7 @@ from tiny_models import PAIRS, SOURCES
 
 def datastore(*arguments):
     command = ["datastore", *map(str, arguments)]
-    return CliRunner().invoke(app, command, catch_exceptions=False).stdout
+    return shell.command(*command)
 
 
 def write_pairs(stem, pairs):

@@ -4,10 +4,9 @@ import runpy
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import in_process
-from adaptmt.cli import app
+import shell
 from adaptmt.experiments.job_file import load_job
 from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
@@ -83,7 +82,7 @@ def test_every_file_has_the_papers_settings():
 @pytest.mark.parametrize("name", STAGES)
 def test_a_dry_run_plans_the_stages_of_the_table(stand_ins, name):
     command = ["run", str(PAPER / f"scd_{name}.yaml"), *stand_ins(name), "--dry-run"]
-    lines = CliRunner().invoke(app, command, catch_exceptions=False).stdout.splitlines()
+    lines = shell.command(*command).splitlines()
     (counts,) = (line.split()[1:] for line in lines if line.split()[:1] == ["stage"])
     assert counts == [str(STAGES[name]), "0", str(STAGES[name])]
 

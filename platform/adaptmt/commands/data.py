@@ -12,18 +12,21 @@ from adaptmt.corpus.checking import Check, Part, TooLong
 from adaptmt.corpus.domain_files import DomainFiles
 from adaptmt.corpus.formats.unit import Sides
 from adaptmt.corpus.layout import domain_names
+from adaptmt.corpus.swapping import SwapCheck
 from adaptmt.errors import require
 
 log = logging.getLogger(__name__)
 
 
 def check(path: Path, sides: Sides, encoding: str | None, model: str | None, dump: bool) -> None:
-    too_long = _too_long_for(model, sides) if model and not dump else None
-    for files in _domains_at(path, sides, encoding):
-        if dump:
+    if dump:
+        for files in _domains_at(path, sides, encoding):
             _dump(files)
-        else:
-            _print_check(files, checking.check(files, too_long), model)
+        return
+    too_long = _too_long_for(model, sides) if model else None
+    swaps = SwapCheck(sides.src, sides.tgt)
+    for files in _domains_at(path, sides, encoding):
+        _print_check(files, checking.check(files, swaps, too_long), model)
 
 
 def fetch(

@@ -55,8 +55,8 @@ class Check(NamedTuple):
     overlaps: dict[tuple[str, str], int]  # how much of the first part shares a side with the second
 
 
-def check(files: DomainFiles, too_long: TooLong | None = None) -> Check:
-    swaps, tallies = SwapCheck(*files.sides[:2]), dict[str, _Tally]()
+def check(files: DomainFiles, swaps: SwapCheck, too_long: TooLong | None = None) -> Check:
+    tallies: dict[str, _Tally] = {}
     for name, group, units in files.parts():
         tallies.setdefault(name, _Tally(swaps, too_long)).add(group, units)
     parts = [tally.part(name, files.sides[:2]) for name, tally in tallies.items()]

@@ -11,7 +11,7 @@ from adaptmt.corpus.formats import aligned
 from adaptmt.corpus.formats.reading import holds_pairs, units_of
 from adaptmt.corpus.formats.unit import EMPTY, Sides, Unit
 from adaptmt.corpus.layout import SPLITS, UNLABELLED, Group, Layout, layout_of, name_of
-from adaptmt.corpus.splitting import PARALLEL_SPLITS, deciding_side, hashed, likeness, splits_of
+from adaptmt.corpus.splitting import PARALLEL_SPLITS, split_pairs
 from adaptmt.corpus.text import Pair
 from adaptmt.corpus.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
@@ -130,11 +130,11 @@ class DomainFiles:
         units = [unit for group in self.layout.unsplit for unit in self._stream(group)]
         if self.all_for_training:
             return {"train": units}
-        pairs, side = [x for x in units if not x.flaw], deciding_side(*self.sides[:2])
-        numbers = splits_of([hashed(likeness((x.src, x.tgt)[side])) for x in pairs])
+        pairs = [unit for unit in units if not unit.flaw]
+        numbers = split_pairs(((unit.src, unit.tgt) for unit in pairs), *self.sides[:2])
         require(any(numbers), f"{self.location}: too few pairs to split into train, dev and test.")
         found: dict[str, list[Unit]] = {split: [] for split in PARALLEL_SPLITS}
-        for unit, number in zip(pairs, numbers.tolist(), strict=True):
+        for unit, number in zip(pairs, numbers, strict=True):
             found[PARALLEL_SPLITS[number]].append(unit)
         found["train"] += [unit for unit in units if unit.flaw]
         return found

@@ -15,7 +15,7 @@ import requests
 
 from adaptmt.corpus.formats.reading import units_of
 from adaptmt.corpus.formats.unit import Sides, Unit, only_label
-from adaptmt.corpus.splitting import PARALLEL_SPLITS, deciding_side, hashed, likeness, splits_of
+from adaptmt.corpus.splitting import PARALLEL_SPLITS, hashed, split_pairs
 from adaptmt.corpus.text import Pair
 from adaptmt.corpus.user_file import MAX_FILE_BYTES, UserFile, require_within
 from adaptmt.errors import AdaptmtError, require
@@ -63,8 +63,7 @@ def fetch(url: str, sides: Sides, folder: Path, most_pairs: int) -> Fetched:
                 file.write(block)
         files = _unpack(archive, sides, draft, url)
         pairs = _distinct_sample(units_of(files, sides), most_pairs, tally)
-        side = deciding_side(*sides[:2])
-        numbers = splits_of([hashed(likeness(pair[side])) for pair in pairs]).tolist()
+        numbers = split_pairs(pairs, sides.src, sides.tgt)
         require(any(numbers), f"{url} holds too few pairs to split.")
         for number, split in enumerate(PARALLEL_SPLITS):
             chosen = [pair for pair, each in zip(pairs, numbers, strict=True) if each == number]

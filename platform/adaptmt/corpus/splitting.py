@@ -1,6 +1,7 @@
 """When two sentences count as one, and how that splits a corpus that came in one piece."""
 
 import string
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,12 @@ def hashed(data: bytes) -> int:
 def deciding_side(src: str, tgt: str) -> int:
     """The same text in both directions, and for all the languages that English is paired with."""
     return min((0, 1), key=lambda side: (plain((src, tgt)[side]) != "en", (src, tgt)[side].lower()))
+
+
+def split_pairs(pairs: Iterable[tuple[str, str]], src: str, tgt: str) -> list[int]:
+    """For each pair, its index in PARALLEL_SPLITS."""
+    side = deciding_side(src, tgt)
+    return splits_of([hashed(likeness(pair[side])) for pair in pairs]).tolist()
 
 
 def splits_of(hashes: "ArrayLike") -> "NDArray":

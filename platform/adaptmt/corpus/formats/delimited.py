@@ -1,9 +1,9 @@
 """TSV and CSV."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from adaptmt.corpus.formats.columns import HEAD_ROWS, Header, Row, find_header, without_header
@@ -16,18 +16,27 @@ DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 
 
 def read(usual: str, file: UserFile, sides: Sides) -> Iterator[Unit]:
-    delimiter, header = _shape(file, sides, usual)
-    yield from header.units(_no_wider(_rows(file, delimiter), header, delimiter, file))
+    has_quoted_cells = cache(partial(_has_quoted_cells, file))  # it may read the whole file
+
+    def rows(delimiter: str) -> Iterator[Row]:
+        if delimiter == "\t" and not has_quoted_cells():
+            return ((number, line.split("\t")) for number, line in enumerate(lines_of(file), 1))
+        return _quoted_rows(lines_of(file), delimiter, str(file))
+
+    delimiter, header = _shape(file, rows, sides, usual)
+    yield from header.units(_no_wider(rows(delimiter), header, delimiter, file))
 
 
 read_tsv, read_csv = partial(read, "\t"), partial(read, ",")
 
 
-def _shape(file: UserFile, sides: Sides, usual: str) -> tuple[str, Header]:
+def _shape(
+    file: UserFile, rows: Callable[[str], Iterator[Row]], sides: Sides, usual: str
+) -> tuple[str, Header]:
     """The delimiter is the one that makes a header, or else two columns."""
     heads = {}
     for delimiter in dict.fromkeys([usual, *DELIMITERS]):
-        heads[delimiter] = head = _head(file, delimiter)
+        heads[delimiter] = head = _head(rows(delimiter))
         if header := find_header(head, sides, str(file)):
             return delimiter, header
     fitting = [each for each, head in heads.items() if usual != "\t" and _has_two_columns(head)]
@@ -38,7 +47,7 @@ def _shape(file: UserFile, sides: Sides, usual: str) -> tuple[str, Header]:
     )
     delimiter = fitting[0] if fitting else usual
     if not heads[delimiter]:
-        next(_rows(file, delimiter), None)  # says why, if the first row is at fault
+        next(rows(delimiter), None)  # says why, if the first row is at fault
     return delimiter, without_header(heads[delimiter], sides, str(file))
 
 
@@ -48,21 +57,15 @@ def _has_two_columns(head: list[Row]) -> bool:
     return set(widths) <= {1, 2} and widths.count(2) > len(widths) / 2
 
 
-def _head(file: UserFile, delimiter: str) -> list[Row]:
+def _head(rows: Iterator[Row]) -> list[Row]:
     head: list[Row] = []
     with suppress(_QuotingError):  # perhaps only with this delimiter
-        head.extend(islice((x for x in _rows(file, delimiter) if any(x[1])), HEAD_ROWS))
+        head.extend(islice((x for x in rows if any(x[1])), HEAD_ROWS))
     return head
 
 
 class _QuotingError(AdaptmtError):
     pass
-
-
-def _rows(file: UserFile, delimiter: str) -> Iterator[Row]:
-    if delimiter == "\t" and not _has_quoted_cells(file):
-        return ((number, line.split("\t")) for number, line in enumerate(lines_of(file), 1))
-    return _quoted_rows(lines_of(file), delimiter, str(file))
 
 
 def _quoted_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
