@@ -36,8 +36,10 @@ file_mounts:
 
 setup_commands:
   # Every node must see the output. Put your NFS or EFS server here.
+  - command -v mount.nfs4 || (sudo apt-get update && sudo apt-get install --yes nfs-common)
   - sudo mkdir -p /mnt/adaptmt
   - mountpoint -q /mnt/adaptmt || sudo mount -t nfs4 YOUR_FILE_SERVER:/ /mnt/adaptmt
+  - test -w /mnt/adaptmt || sudo chown ubuntu /mnt/adaptmt
   - test -d ~/venv || conda create --yes --prefix ~/venv --channel conda-forge python=3.11
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - >-
@@ -51,11 +53,22 @@ worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop
+  # MLflow listens on the private network. Ray's security group admits only SSH and its own nodes.
   - >-
-    ulimit -n 65536; ADAPTMT_OUTPUT_ROOT=/mnt/adaptmt ray start --head --port=6379
+    export HEAD=$(hostname -I | cut -d ' ' -f 1);
+    MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+    setsid --fork flock --nonblock ~/mlflow.lock mlflow server --host=$HEAD --port=5000 --workers=2
+    --backend-store-uri=sqlite:///$HOME/mlflow.db --artifacts-destination=/mnt/adaptmt/mlflow
+    >> ~/mlflow.log 2>&1 < /dev/null; sleep 1
+  - >-
+    ulimit -n 65536; export ADAPTMT_OUTPUT_ROOT=/mnt/adaptmt;
+    export MLFLOW_TRACKING_URI=http://$(hostname -I | cut -d ' ' -f 1):5000;
+    ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - >-
+    ulimit -n 65536; export MLFLOW_TRACKING_URI=http://$RAY_HEAD_IP:5000;
+    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,6 +1,8 @@
 import functools
 import os
+import uuid
 
+import boto3
 import hypothesis
 import pytest
 
@@ -11,14 +13,26 @@ os.environ["OMP_WAIT_POLICY"] = (
 )
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(name, None)
+for name in [each for each in os.environ if each.startswith(("AWS_", "ADAPTMT_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",  # until a test starts a server
+    AWS_ACCESS_KEY_ID="tester",
+    AWS_SECRET_ACCESS_KEY="an-s3-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
 
 import torch  # noqa: E402
 
 import adaptmt.tracking  # noqa: E402, F401  (turns MLflow's telemetry off)
+import in_process  # noqa: E402
+import s3_server  # noqa: E402
 import tiny_models  # noqa: E402
 from adaptmt.decoding.translator import Translator  # noqa: E402
 from adaptmt.models.model import Model  # noqa: E402
 from adaptmt.models.source import ModelSource  # noqa: E402
+from adaptmt.storage.places import located  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
@@ -49,6 +63,35 @@ def load_model(model_folder):
 @pytest.fixture(params=tiny_models.FAMILIES)
 def family(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server.running(tmp_path_factory.mktemp("s3")) as url:
+        os.environ["AWS_ENDPOINT_URL"] = url
+        yield boto3.client("s3")
+
+
+@pytest.fixture
+def bucket(s3, tmp_path, monkeypatch):
+    """The URI of a new one, with an empty cache on this side."""
+    name = f"lab-{uuid.uuid4().hex[:8]}"
+    s3.create_bucket(Bucket=name)
+    monkeypatch.setenv("ADAPTMT_CACHE", str(tmp_path / "cache"))
+    return f"s3://{name}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def output(request, tmp_path):
+    top = tmp_path if request.param == "folder" else request.getfixturevalue("bucket")
+    return located(f"{top}/my output")
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Commands do their steps in this process."""
+    runner = property(lambda workers: in_process.Runner(workers.store))
+    monkeypatch.setattr("adaptmt.commands.execution.Workers.runner", runner)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from adaptmt.experiments.errands import Dispatcher
 from adaptmt.experiments.job_file import load_job
 from adaptmt.experiments.plans.job import plan_job
 from adaptmt.experiments.scheduler import execute, unfinished
@@ -27,9 +28,22 @@ def plan(*overrides, file="scd.yaml"):
     return plan_job(load_job(ROOT / "jobs" / file, [*QUICK, *overrides]))
 
 
+class Runner:
+    """Parts travel as they do to a worker, and see only what it would see of an output in S3."""
+
+    workers = 1
+
+    def __init__(self, store):
+        self._dispatcher = Dispatcher(store, shares_disk=True)
+
+    def __call__(self, lane, wave):
+        for part in unfinished(wave):
+            self._dispatcher.errand(part).run()
+
+
 def finish(agenda, store):
     for steps in agenda:
-        list(execute(steps, store, lambda _, wave: [each.run() for each in unfinished(wave)]))
+        list(execute(steps, store, Runner(store)))
 
 
 def run(*overrides, file="scd.yaml"):

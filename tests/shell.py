@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -49,11 +50,15 @@ def background(*words, log, **options):
     try:
         yield process
     finally:
-        family = family_of(process)
-        for each in family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                each.kill()
-        psutil.wait_procs(family, timeout=5)
+        end(family_of(process))
+        process.poll()
+
+
+def end(family):
+    for each in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
+    survivors(family, 5)
 
 
 def family_of(process):
@@ -61,6 +66,31 @@ def family_of(process):
         return [process, *process.children(recursive=True)]
     except psutil.NoSuchProcess:
         return []
+
+
+def titled(process, title):
+    """Ray names a worker's process after what it is running."""
+    found = []
+    for each in family_of(process):
+        with contextlib.suppress(psutil.Error):
+            found += [each] * bool(re.match(title, " ".join(each.cmdline())))
+    return found
+
+
+def survivors(family, seconds=30):
+    def left():
+        return [each for each in family if _is_running(each)]
+
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: not left(), seconds)
+    return left()
+
+
+def _is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def sockets_of(process):
@@ -71,11 +101,11 @@ def sockets_of(process):
     return found
 
 
-def wait_for(condition, seconds=TIMEOUT):
+def wait_for(condition, seconds=TIMEOUT, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 

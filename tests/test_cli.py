@@ -68,7 +68,9 @@ def test_a_failed_translation_leaves_an_earlier_output_as_it_was(direction, tmp_
     assert (tmp_path / "out").read_text() == "earlier"
 
 
-def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_path):
+def test_a_datastore_is_built_with_faiss_and_used(
+    direction, model_folder, tmp_path, without_ray, monkeypatch
+):
     data, out = tmp_path / "domain", tmp_path / "store"
     data.mkdir()
     pairs = [
@@ -77,7 +79,7 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
     for side, language in enumerate(("en", "de")):
         (data / f"train.{language}").write_text("".join(f"{p[side]}\n" for p in pairs), "utf-8")
     build = ["datastore", "build", *direction, "--data", data, "--out", out]
-    report = adaptmt(*build).stdout
+    report = command(*build)
     store = Datastore.open(out)
     assert store.index and store.gate and store.index_report.recall > 0.5
     assert {path.name for path in out.iterdir()} == {
@@ -106,9 +108,11 @@ def test_a_datastore_is_built_with_faiss_and_used(direction, model_folder, tmp_p
     # The refusal's command rebuilds it for the other model, post-edits and all.
     command("datastore", "add", out, "--source=Salt.", "--target=Salz {fein}.")
     rebuild = shlex.split(refusal.partition("pairs: adaptmt ")[2])
-    adaptmt(*rebuild, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    command(*rebuild)
     other[-1] = tmp_path / rebuild[-1]
-    assert adaptmt("translate", *direction, *other, input="Salt.").stdout == "Salz {fein}.\n"
+    (tmp_path / "in").write_text("Salt.")
+    assert translate(*other) == "Salz {fein}.\n"
     assert set(Datastore.open(other[-1]).origins) == set(Datastore.open(out).origins)
     assert Datastore.open(out).origins[0].file == str(data / "train")
 

@@ -1,112 +1,155 @@
-"""Jobs on a head that was started apart, by a Python in which adaptmt is not installed."""
+"""Jobs on three nodes that lack adaptmt, and of which each keeps its own copies from S3."""
 
+import json
 import os
 import re
 import shlex
-import sysconfig
+import subprocess
 import tempfile
-import tomllib
-import venv
-from pathlib import Path
 from types import SimpleNamespace
 
+import boto3
 import pytest
 from ruamel.yaml import YAML
 
+import environments
+import in_process
+import outputs
+import s3_server
 import shell
+from adaptmt.corpus.domain import SAMPLE
 from adaptmt.runtime.environment import private_settings
-from shell import ROOT, results_of
+from adaptmt.storage.access import fetched
+from shell import ADAPTMT, ROOT
 
 RAY = ["-m", "ray.scripts.scripts"]
-SMALL = ["domains=[recipes]", "train.steps=2", "eval.limit=3"]
+SMALL = [*in_process.QUICK, "domains=[recipes]"]
 
 
 @pytest.fixture(scope="module")
-def head(tmp_path_factory):
+def cluster(s3, tmp_path_factory):
     home = tmp_path_factory.mktemp("head")
-    venv.create(home / "venv", symlinks=True)
-    # This lends our packages, but not the editable install among them, itself a .pth file.
-    packages = next(home.glob("venv/lib/*/site-packages"))
-    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
-    python = home / "venv/bin/python"
-    environment = os.environ | private_settings(home)
-    environment["PATH"] = f"{python.parent}{os.pathsep}{environment['PATH']}"
-    environment.pop("PYTHONPATH", None)
-    shell.call(python, "-c", "import adaptmt", ok=False, env=environment, cwd=home)
-    shell.call(python, *RAY, "get-auth-token", "--generate", env=environment)
-
-    port, dashboard, agent = (shell.free_port() for _ in range(3))
+    python, environment = environments.without_adaptmt(home / "venv")
+    environment |= private_settings(home) | {"RES_OPTIONS": "attempts:0"}  # no name lookups
+    del environment["ADAPTMT_CACHE"]
+    ports = port, dashboard, agent = [shell.free_port() for _ in range(3)]
     with tempfile.TemporaryDirectory() as temporary:  # short enough for a socket's path
-        options = [
-            f"--port={port}",
-            f"--dashboard-port={dashboard}",
-            f"--dashboard-agent-listen-port={agent}",
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-            "--node-ip-address=127.0.0.1",
-            "--num-cpus=2",
-            f"--temp-dir={temporary}",
-        ]
-        start = [python, *RAY, "start", "--head", "--block", *options]
-        with shell.background(*start, log=home / "log", env=environment, cwd=home):
-            shell.wait_for(lambda: shell.is_open(dashboard) and shell.is_open(agent), 120)
+        start = [python, ROOT / "tests/three_nodes.py", home / "caches", *ports]
+        environment["RAY_TMPDIR"] = temporary
+        options = {"env": environment, "cwd": home, "stdin": subprocess.PIPE, "text": True}
+        with shell.background(*start, log=home / "log", **options) as process:
+
+            def answers():
+                assert process.poll() is None, (home / "log").read_text()
+                return (home / "log").read_text().splitlines().count("done")
+
+            def tell(word):
+                before = answers()
+                print(word, file=process.stdin, flush=True)
+                shell.wait_for(lambda: answers() > before)
+
+            shell.wait_for(lambda: answers() and shell.is_open(agent))
             yield SimpleNamespace(
-                python=python, home=home, port=port, dashboard=dashboard, environment=environment
+                python=python,
+                home=home,
+                process=process,
+                tell=tell,
+                for_submitting=environment | {"RAY_ADDRESS": f"http://127.0.0.1:{dashboard}"},
+                for_joining=environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"},
             )
 
 
-def test_the_readmes_submit_line_succeeds_and_its_output_outlives_the_job(head, model_folder):
+def keys_in(s3, uri):
+    return [x["Key"] for x in s3.list_objects_v2(Bucket=uri[5:]).get("Contents", ())]
+
+
+def nodes_with_copies_of(uri, cluster):
+    """The head is 0."""
+    copies = cluster.home.glob(f"caches/*/workers/{uri[5:]}/**/model.safetensors")
+    return {int(each.relative_to(cluster.home).parts[1]) for each in copies}
+
+
+def lose_a_node(cluster, command, when, log, **options):
+    with shell.background(*command, log=log, **options) as job:
+        shell.wait_for(lambda: when() or job.poll() is not None)
+        assert job.poll() is None, log.read_text()
+        cluster.tell("remove")
+        job.wait(shell.TIMEOUT)
+    cluster.tell("add")
+    assert job.returncode == 0, log.read_text()
+    return log.read_text()
+
+
+def test_the_readmes_submit_line_trains_on_the_gpu_nodes_from_s3_and_outlives_one(
+    cluster, s3, bucket, model_folder, tmp_path
+):
+    for file in SAMPLE.glob("recipes/*"):
+        s3.upload_file(str(file), bucket[5:], f"data/recipes/{file.name}")
+    job = [f"model={model_folder('marian')}", *SMALL, "train.batches_per_step=2", "train.steps=30"]
     (line,) = re.findall(r"^ray job submit .*", (ROOT / "README.md").read_text("utf-8"), re.M)
-    environment = head.environment | {"RAY_ADDRESS": f"http://127.0.0.1:{head.dashboard}"}
-    arguments = [*shlex.split(line)[1:], f"model={model_folder('marian')}", *SMALL]
-    done = shell.call(head.python, *RAY, *arguments, env=environment, cwd=ROOT)
-    assert "BLEU on test" in done.stdout
-    output = head.home / "adaptmt/runs/scd"
-    assert [row["method"] for row in results_of(output)] == ["base", "finetune", "scd"]
-    assert "Connected to Ray cluster" in (output / "logs/ray.log").read_text()
-
-
-def test_a_submitted_sweep_leaves_its_winner_where_outputs_last(head, model_folder):
-    (head.home / "space.yaml").write_text("decode.beam: [1, 2]")
-    environment = head.environment | {"RAY_ADDRESS": f"http://127.0.0.1:{head.dashboard}"}
-    submit = ["job", "submit", "--working-dir=.", "--runtime-env=jobs/runtime-env.yaml", "--"]
-    sweep = ["sweep", "jobs/scd.yaml", f"--space={head.home}/space.yaml", "methods=[base]"]
-    sweep += [f"model={model_folder('marian')}", "output=tuned", *SMALL]
-    command = [*RAY, *submit, "python", "-m", "adaptmt", *sweep]
-    assert (
-        "Trials: 2 finished" in shell.call(head.python, *command, env=environment, cwd=ROOT).stdout
+    command = [cluster.python, *RAY, *shlex.split(line)[1:], *job, "train.checkpoint_minutes=1e-9"]
+    printed = lose_a_node(
+        cluster,
+        [*command, f"data={bucket}/data", f"output={bucket}/run"],
+        lambda: any(each.endswith("checkpoint.pt") for each in keys_in(s3, bucket)),
+        tmp_path / "log",
+        env=cluster.for_submitting,
+        cwd=ROOT,
     )
-    assert YAML().load(head.home / "adaptmt/tuned/best.yaml")["decode"]["beam"] in (1, 2)
+    assert "A worker failed" in printed and f"{bucket}/run/results.jsonl" in printed
+    assert nodes_with_copies_of(bucket, cluster) == {1, 2}
+
+    output = fetched(f"{bucket}/run")
+    undisturbed = in_process.run(*job, f"output={tmp_path}/alone").output
+    assert outputs.differences(output, undisturbed) < 1e-4
+    (stage,) = output.glob("steps/stage-*")
+    assert json.loads((stage / "manifest.json").read_bytes())["summary"]["workers"] == 1
+    assert not (stage / "scratch").exists()
+    stored = b"".join(each.read_bytes() for each in output.rglob("*") if each.is_file())
+    assert b"pid=" in stored and os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in stored
 
 
-def test_ray_address_joins_the_cluster_and_a_tracking_uri_replaces_the_local_record(
-    head, model_folder, tmp_path
+def test_iter_knn_joins_by_address_writes_to_s3_and_outlives_a_node(
+    cluster, bucket, model_folder, tmp_path
 ):
     model = model_folder("flan-t5")
-    job = [ROOT / "jobs/iter_knn.yaml", f"model={model}", f"reverse_model={model}", *SMALL]
-    environment = head.environment | {
-        "RAY_ADDRESS": f"127.0.0.1:{head.port}",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/team.db",
-    }
-    job += ["methods=[base,bt-knn,parallel-knn]", "knn.lambda=0"]
-    shell.adaptmt("run", *job, env=environment, cwd=tmp_path)
-    output = tmp_path / "runs/iter_knn"
-    base, *with_lambda_zero = ((output / r["hypotheses"]).read_bytes() for r in results_of(output))
-    assert with_lambda_zero == [base, base]
-    assert f"127.0.0.1:{head.port}" in (output / "logs/ray.log").read_text()
+    job = [f"model={model}", f"reverse_model={model}", *SMALL, "knn.rounds=1"]
+    job += ["domains=[recipes,football]"]
+    settings = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/team.db"}
+    lose_a_node(
+        cluster,
+        [*ADAPTMT, "run", ROOT / "jobs/iter_knn.yaml", *job, f"output={bucket}/run"],
+        lambda: len(shell.titled(cluster.process, r"ray::MapWorker.*\.submit")) == 2,
+        tmp_path / "log",
+        env=cluster.for_joining | settings | {"ADAPTMT_CACHE": str(tmp_path / "driver")},
+    )
+    assert not list(tmp_path.glob("driver/**/entries.safetensors"))
+    assert 0 not in nodes_with_copies_of(bucket, cluster)
+    undisturbed = in_process.run(*job, f"output={tmp_path}/alone", file="iter_knn.yaml").output
+    assert outputs.differences(fetched(f"{bucket}/run"), undisturbed) == 0
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "team.db"]
 
 
-def test_cluster_yaml_fits_rays_schema_and_installs_every_dependency():
-    check = (
-        "import yaml; from ray.autoscaler._private.util import prepare_config, validate_config; "
-        "validate_config(prepare_config(yaml.safe_load(open('cluster.yaml'))))"
-    )
-    shell.call(shell.ADAPTMT[0], "-c", check, cwd=ROOT)
-    config = YAML().load(Path(ROOT / "cluster.yaml"))
-    installed = shlex.split(config["setup_commands"][-1])
-    for dependency in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "dependencies"
-    ]:
-        assert dependency.split(">=")[0] in installed
-    assert "0.0.0.0" not in str(config)
+def test_a_submitted_sweep_leaves_its_winner_in_the_shared_folder(cluster, model_folder):
+    (cluster.home / "space.yaml").write_text("decode.length_penalty: [1, 2]")
+    submit = ["job", "submit", "--working-dir=.", "--runtime-env=jobs/runtime-env.yaml", "--"]
+    sweep = ["sweep", "jobs/scd.yaml", f"--space={cluster.home}/space.yaml", "methods=[base]"]
+    sweep += [f"model={model_folder('marian')}", "output=tuned", *SMALL, "resources.device=cpu"]
+    command = [*RAY, *submit, "python", "-m", "adaptmt", *sweep, "resources.workers=1"]
+    done = shell.call(cluster.python, *command, env=cluster.for_submitting, cwd=ROOT)
+    assert "Trials: 2 finished" in done.stdout
+    best = YAML().load(cluster.home / "adaptmt/tuned/best.yaml")
+    assert best["decode"]["length_penalty"] in (1, 2)
+
+
+def test_an_output_that_the_nodes_do_not_see_is_refused_before_any_work(
+    cluster, model_folder, tmp_path
+):
+    with s3_server.running(tmp_path) as elsewhere:
+        private = boto3.client("s3", endpoint_url=elsewhere)
+        private.create_bucket(Bucket="private")
+        settings = {"AWS_ENDPOINT_URL": elsewhere, "ADAPTMT_CACHE": str(tmp_path / "cache")}
+        job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", "output=s3://private/run"]
+        done = shell.adaptmt("run", *job, env=cluster.for_joining | settings, ok=False)
+        assert "a node of the cluster, does not see s3://private/run" in done.stderr
+        assert not [each for each in keys_in(private, "s3://private") if "translation" in each]

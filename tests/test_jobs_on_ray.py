@@ -1,66 +1,80 @@
-"""Both main jobs through the command line, on a real local Ray and a real MLflow."""
+"""The demo from an installed wheel on a real local Ray, with kills on the way."""
 
 import ipaddress
 import json
-import os
 import shutil
-import signal
-import time
-import urllib.request
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 import sacrebleu
-import torch
-from mlflow import MlflowClient
-from safetensors.torch import load_file
 
+import environments
+import in_process
+import outputs
 import shell
 from adaptmt.corpus.domain import SAMPLE
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import Datastore
-from shell import ADAPTMT, ROOT, adaptmt, results_of
+from outputs import tracked
+from shell import ROOT, command, results_of
 
-STEPS = 6
+STEPS = 30
 SETTINGS = [
+    *in_process.QUICK,
+    "methods=[base,scd,iter-knn]",
     "domains=[recipes,football]",
     f"train.steps={STEPS}",
+    "train.learning_rate=1e-3",
     "train.batches_per_step=3",  # two workers get unequal shares
-    "train.precision=fp32",
-    "decode.precision=fp32",
-    "decode.max_length_ratio=1.5",
+    "train.checkpoint_minutes=1e-9",
+    "decode={beam: 4, max_length_ratio: 1.5}",
+    "knn.rounds=1",
     "eval.limit=8",
 ]
 
 
 @pytest.fixture(scope="module")
 def job(model_folder, tmp_path_factory):
-    model, output = model_folder("flan-t5"), tmp_path_factory.mktemp("job") / "my output"
-    command = [
-        "run",
-        ROOT / "jobs/demo.yaml",
-        f"model={model}",
-        f"reverse_model={model}",
-        *SETTINGS,
-    ]
-    log, hosts = output.with_name("log"), set()
-    arguments = [*command, f"output={output}", "resources.workers=2"]
-    with shell.background(*ADAPTMT, *arguments, log=log) as process:
+    """A Data actor, a Train worker and the driver are killed, each in the middle of a step."""
+    model, home = model_folder("flan-t5"), tmp_path_factory.mktemp("job")
+    output, log, hosts = home / "my output", home / "log", set()
+    settings = [f"model={model}", f"reverse_model={model}", *SETTINGS]
+    python, environment = environments.with_our_wheel(home / "venv")
+    demo = [python.with_name("adaptmt"), "demo", *settings, f"output={output}"]
+    options = {"env": environment, "cwd": home}
 
-        def watch():
-            for each in shell.sockets_of(process):
+    def checkpoints():
+        return set(output.glob("steps/*/scratch/checkpoint.pt"))
+
+    with shell.background(*demo, "resources.workers=2", log=log, **options) as driver:
+
+        def once(condition):
+            found = shell.wait_for(lambda: condition() or driver.poll() is not None, pause=0.05)
+            assert driver.poll() is None, log.read_text()
+            for each in shell.sockets_of(driver):
                 hosts.update(address.ip for address in (each.laddr, each.raddr) if address)
-            time.sleep(1)
-            return process.poll() is not None
+            return found
 
-        shell.wait_for(watch)
-    assert process.returncode == 0, log.read_text()
-    rows = results_of(output)
+        once(lambda: shell.titled(driver, r"ray::MapWorker.*\.submit"))[0].kill()
+        once(checkpoints)
+        shell.titled(driver, "ray::RayTrainWorker")[0].kill()
+        once(lambda: list(output.glob("steps/teaching-*/manifest.json")))
+        once(checkpoints)  # of the last stage, which has both workers
+        family, team = shell.family_of(driver), shell.titled(driver, "ray::RayTrainWorker")
+        driver.kill()
+        orphans = shell.survivors(team)
+        shell.end(family)
+    assert len(team) == 2 and checkpoints() and not (output / "results.jsonl").exists()
+    resumed = shell.call(*demo, "resources.workers=1", **options)
     return SimpleNamespace(
-        command=command, output=output, rows=rows, hosts=hosts, printed=log.read_text()
+        command=["run", ROOT / "jobs/demo.yaml", *settings],
+        output=output,
+        rows=results_of(output),
+        hosts=hosts,
+        orphans=orphans,
+        printed=log.read_text() + resumed.stderr + resumed.stdout,
+        init=lambda: shell.call(python.with_name("adaptmt"), "init", **options).stdout,
     )
 
 
@@ -68,39 +82,35 @@ def last(rows, method):
     return [row for row in rows if row["method"] == method][-1]
 
 
-def weights_of(output, method):
-    return load_file(output / last(results_of(output), method)["model"] / "model.safetensors")
+def test_the_results_are_those_of_an_undisturbed_run(job, without_ray, tmp_path):
+    command(*job.command, f"output={tmp_path}")
+    assert outputs.differences(job.output, tmp_path) < 1e-4  # two workers round otherwise
+    for path in job.output.glob("steps/*/**/*.safetensors"):
+        step = job.output.joinpath(*path.relative_to(job.output).parts[:2])
+        if "scd" not in json.loads((step / "manifest.json").read_bytes())["label"][:3]:
+            assert path.read_bytes() == (tmp_path / path.relative_to(job.output)).read_bytes()
+    assert outputs.logged_steps(job.output / "mlflow.db") == outputs.logged_steps(
+        tmp_path / "mlflow.db"
+    )
+    assert "A worker failed" in job.printed
 
 
-def tracked(output):
-    """Each run's status, params and whole metric history, by its name."""
-    client = MlflowClient(f"sqlite:///{output}/mlflow.db")
-    runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
-    assert len({run.info.run_name for run in runs}) == len(runs)
-    return {
-        run.info.run_name: SimpleNamespace(
-            id=run.info.run_id,
-            status=run.info.status,
-            tags=run.data.tags,
-            params=run.data.params,
-            metrics={
-                name: sorted(
-                    (m.step, m.value) for m in client.get_metric_history(run.info.run_id, name)
-                )
-                for name in run.data.metrics
-            },
-            artifacts=Path(
-                urllib.request.url2pathname(run.info.artifact_uri.removeprefix("file://"))
-            ),
-        )
-        for run in runs
-    }
+def test_the_kills_leave_no_worker_and_no_file_behind(job):
+    assert job.orphans == []
+    assert "Nothing to prune" in command("prune", job.output)
+
+
+def test_the_wheel_has_the_starter_files_and_init_replaces_none(job):
+    own = job.output.with_name("jobs") / "scd.yaml"
+    own.parent.mkdir()
+    own.write_text("mine")
+    assert "left 1 as they were" in job.init() and own.read_text() == "mine"
+    for name in ("jobs/iter_knn.yaml", "jobs/paper/scd_table1.yaml", "tune_spaces/order.yaml"):
+        assert (job.output.parent / name).read_bytes() == (ROOT / name).read_bytes()
 
 
 def test_every_domain_is_scored_after_every_stage_as_sacrebleu_scores_it(job):
-    expected = {("base", 0): 2} | {
-        (method, stage): 2 for method in ("finetune", "scd", "iter-knn") for stage in (1, 2)
-    }
+    expected = dict.fromkeys([("base", 0), ("scd", 1), ("scd", 2), ("iter-knn", 1)], 2)
     assert Counter((row["method"], row["stage"]) for row in job.rows) == expected
     for row in job.rows:
         hypotheses = (job.output / row["hypotheses"]).read_text("utf-8").splitlines()
@@ -124,9 +134,9 @@ def test_a_local_job_uses_loopback_alone(job):
 
 
 def test_mlflow_mirrors_the_results(job):
-    runs = tracked(job.output)
+    runs = tracked(job.output / "mlflow.db")
     parent, scd = runs.pop("demo"), runs["scd recipes > football"]
-    assert len(runs) == 5
+    assert len(runs) == 4
     assert {(run.tags["mlflow.parentRunId"], run.status) for run in runs.values()} == {
         (parent.id, "FINISHED")
     }
@@ -136,7 +146,7 @@ def test_mlflow_mirrors_the_results(job):
     summary = map(json.loads, (job.output / "summary.jsonl").read_bytes().splitlines())
     forgetting = {row["method"]: row["mean"] for row in summary if row["measure"] == "forgetting"}
     assert scd.metrics["test/forgetting"] == [(2, forgetting["scd"])]
-    assert len(runs["iter-knn recipes"].metrics["knn/lambda"]) == 2
+    assert len(runs["iter-knn recipes"].metrics["knn/lambda"]) == 1
     for row in job.rows:
         run = runs[f"{row['method']} {' > '.join(row['order'])}".strip()]
         for metric in ("bleu", "chrf"):
@@ -146,46 +156,21 @@ def test_mlflow_mirrors_the_results(job):
         assert logged.read_bytes() == (job.output / row["hypotheses"]).read_bytes()
 
 
-def test_a_rerun_does_no_work_and_adds_nothing_to_mlflow(job):
-    before = tracked(job.output)
-    done = adaptmt(*job.command, f"output={job.output}")
-    planned, _, finished, *_ = done.stderr.split()
-    assert planned == finished
-    assert (tracked(job.output), results_of(job.output)) == (before, job.rows)
-
-
-def test_a_tracking_server_that_is_down_does_not_end_a_job_or_show_its_password(job):
-    uri = f"http://me:secret@127.0.0.1:{shell.free_port()}"
-    environment = os.environ | {"MLFLOW_TRACKING_URI": uri, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
-    done = adaptmt(*job.command, f"output={job.output}", env=environment)
-    assert "MLflow failed" in done.stderr and "BLEU on test" in done.stdout
-    assert "secret" not in done.stderr + done.stdout
+def test_a_rerun_does_no_work_and_adds_nothing_to_mlflow(job, monkeypatch):
+    before = tracked(job.output / "mlflow.db")
+    monkeypatch.delattr("adaptmt.runtime.cluster.connect")
+    command(*job.command, f"output={job.output}")
+    assert (tracked(job.output / "mlflow.db"), results_of(job.output)) == (before, job.rows)
 
 
 def test_a_dry_run_counts_steps_and_writes_nothing(job, tmp_path):
     def stages(*overrides):
-        lines = adaptmt(*job.command, *overrides, "--dry-run").stdout.splitlines()
-        return next(line.split()[1:] for line in lines if line.split()[:1] == ["stage"])
+        lines = command(*job.command, *overrides, "--dry-run").splitlines()
+        return next(line.split()[1:4] for line in lines if line.split()[:1] == ["stage"])
 
-    assert stages(f"output={tmp_path}/new") == ["4", "0", "4"]
-    assert stages(f"output={job.output}", "scd.alpha=0.9") == ["4", "3", "1"]
+    assert stages(f"output={tmp_path}/new") == ["3", "0", "3"]
+    assert stages(f"output={job.output}", "scd.alpha=0.9") == ["3", "2", "1"]
     assert list(tmp_path.iterdir()) == []
-
-
-def test_two_workers_give_the_weights_that_one_gives(job, model_folder, tmp_path):
-    """With two methods, stages ran side by side. Alone, a stage gets both workers."""
-    adaptmt(*job.command, f"output={tmp_path}", "methods=[scd]", "resources.workers=2")
-    for output, workers in ((tmp_path, 2), (job.output, 1)):
-        stage = (output / last(job.rows, "scd")["model"]).parent
-        assert json.loads((stage / "manifest.json").read_text())["summary"]["workers"] == workers
-    one, two = weights_of(tmp_path, "scd"), weights_of(job.output, "scd")
-    torch.testing.assert_close(one, two, atol=1e-5, rtol=0)
-    others = (
-        load_file(model_folder("flan-t5") / "model.safetensors"),
-        weights_of(job.output, "finetune"),
-    )
-    for other in others:
-        assert max((two[name] - other[name]).abs().max() for name in two) > 1e-3
 
 
 def test_stores_hold_real_targets_and_repeat_no_pair(job):
@@ -204,35 +189,6 @@ def test_translate_reproduces_a_row_even_after_the_output_has_moved(job, tmp_pat
         sources = (SAMPLE / row["domain"] / "test.en").read_text("utf-8").splitlines()[:8]
         options = ["--model", moved / row["model"], "--src=en", "--tgt=de", "--precision=fp32"]
         options += ["--datastore", moved / row["datastore"]] if row["datastore"] else []
-        done = adaptmt("translate", *options, "--max-length-ratio=1.5", input="\n".join(sources))
-        assert done.stdout == (moved / row["hypotheses"]).read_text("utf-8")
-
-
-def test_an_interrupted_job_stops_cleanly_and_continues_to_the_same_results(job, tmp_path):
-    output = tmp_path / "output"
-    arguments = [*job.command, f"output={output}", "methods=[base,finetune]", "domains=[recipes]"]
-    with shell.background(*ADAPTMT, *arguments, log=tmp_path / "log") as process:
-        shell.wait_for(lambda: list(output.glob("steps/.train-*/rendezvous-*")))
-        family = shell.family_of(process)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
-        _, alive = psutil.wait_procs(family, timeout=20)
-        assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
-    interrupted = tracked(output)
-    assert [interrupted[name].status for name in ("demo", "base")] == ["KILLED", "FINISHED"]
-
-    assert "2 already done" in adaptmt(*arguments).stderr
-    continued = tracked(output)
-    assert {name: (run.id, run.status) for name, run in continued.items()} == {
-        name: (run.id, "FINISHED") for name, run in interrupted.items()
-    }
-    row = last(results_of(output), "finetune")
-    weights = [
-        load_file(each / row["model"] / "model.safetensors") for each in (output, job.output)
-    ]
-    torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
-
-
-def test_an_error_in_a_training_worker_reaches_the_user_as_a_message(job, tmp_path):
-    overrides = [f"output={tmp_path}", "methods=[finetune]", "train.learning_rate=1e37"]
-    assert "error: the loss is not finite" in adaptmt(*job.command, *overrides, ok=False).stderr
+        (tmp_path / "in").write_text("\n".join(sources), "utf-8")
+        printed = command("translate", *options, "--max-length-ratio=1.5", "-i", tmp_path / "in")
+        assert printed == (moved / row["hypotheses"]).read_text("utf-8")

@@ -84,7 +84,7 @@ def test_a_dry_run_plans_the_stages_of_the_table(stand_ins, name):
     command = ["run", str(PAPER / f"scd_{name}.yaml"), *stand_ins(name), "--dry-run"]
     lines = shell.command(*command).splitlines()
     (counts,) = (line.split()[1:] for line in lines if line.split()[:1] == ["stage"])
-    assert counts == [str(STAGES[name]), "0", str(STAGES[name])]
+    assert counts[:3] == [str(STAGES[name]), "0", str(STAGES[name])]
 
 
 @pytest.mark.parametrize("name", STAGES)

@@ -1,6 +1,7 @@
-"""A sweep through the command line on two CPUs: killed, continued, and looked at."""
+"""A sweep through the command line on two CPUs: interrupted, continued, and looked at."""
 
 import json
+import signal
 from collections import Counter
 from types import SimpleNamespace
 
@@ -29,6 +30,11 @@ def sweep(model_folder, tmp_path_factory):
     command += ["resources.workers=2", "decode.max_length_ratio=1"]
     with shell.background(*ADAPTMT, *command, log=output.with_name("log")) as process:
         shell.wait_for(lambda: manifests(output) or process.poll() is not None)
+        shell.wait_for(lambda: shell.titled(process, "ray::TrainController"))
+        family = shell.family_of(process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+        assert shell.survivors(family) == []
     before = manifests(output)
     done = adaptmt(*command)
     (record,) = (json.loads(path.read_bytes()) for path in output.glob("sweeps/*/sweep.json"))
@@ -37,24 +43,25 @@ def sweep(model_folder, tmp_path_factory):
     )
 
 
-def test_it_continues_after_a_kill_and_outlives_a_failed_trial(sweep):
+def test_it_continues_after_ctrl_c_and_outlives_a_failed_trial(sweep):
     assert sweep.before and sweep.before.items() <= manifests(sweep.output).items()
     assert [each["status"] for each in sweep.trials] == ["finished", "finished", "failed"]
     assert "alpha=1e+39 -> failed: the loss is not finite" in sweep.done.stderr
     kinds = Counter(path.parent.name.partition("-")[0] for path in manifests(sweep.output))
     assert (kinds["stage"], kinds["teaching"]) == (1 + 2, 1)
-    assert not list(sweep.output.glob("steps/.t*"))
+    assert [each.name[:10] for each in sweep.output.glob("jobs/*")] == ["alpha_beta"]
 
 
-def test_the_winner_alone_is_scored_on_test_and_best_yaml_runs_as_it_is(sweep):
+def test_the_winner_alone_is_scored_on_test_and_best_yaml_runs_as_it_is(sweep, monkeypatch):
     best = max(sweep.trials[:2], key=lambda each: each["objective"])
     assert load_job(sweep.output / "best.yaml").scd.alpha == best["settings"]["scd.alpha"]
     labels = [json.loads(path.read_bytes())["label"] for path in manifests(sweep.output)]
     rows = results_of(sweep.output)
     assert len(rows) == 4 and {(row["method"], row["split"]) for row in rows} == {("scd", "test")}
     assert sum(" test" in each for each in labels) == 2 * len(rows)  # a translation and a score
-    planned, _, finished, *_ = adaptmt("run", sweep.output / "best.yaml").stderr.split()
-    assert planned == finished and results_of(sweep.output) == rows
+    monkeypatch.delattr("adaptmt.runtime.cluster.connect")
+    shell.command("run", sweep.output / "best.yaml")
+    assert results_of(sweep.output) == rows
 
 
 def test_mlflow_has_each_trial_once(sweep):
@@ -73,7 +80,7 @@ def test_mlflow_has_each_trial_once(sweep):
 
 @browser.needs_chromium
 def test_its_view_has_parallel_coordinates_and_its_report_old_against_new(sweep, tmp_path):
-    adaptmt("report", sweep.output)
+    shell.command("report", sweep.output)
     url = (sweep.output / "report.html").as_uri()
     with browser.opened(url, url) as page:
         chart = page.locator("figure", has_text="Old against new, across scd.alpha")

@@ -98,8 +98,8 @@ def test_a_mixture_holds_every_pair_in_shares_that_follow_the_temperature(sizes,
         assert counts[number] == pytest.approx(len(found) * share / sum(shares), abs=1.5)
 
 
-@pytest.mark.parametrize("truncated", [False, True])
-def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, truncated):
+@pytest.mark.parametrize("damage", [None, "cut short", "zeroed"])
+def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, damage):
     settings, checkpoint = replace(SETTINGS, checkpoint_minutes=1e-9), tmp_path / "checkpoint"
     undisturbed, resumed, steps = load_model("marian"), load_model("marian"), []
     history = train(undisturbed, tmp_path / "other", settings, averaged=6)
@@ -110,10 +110,14 @@ def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, t
 
     with pytest.raises(KeyboardInterrupt):
         train(load_model("marian"), checkpoint, settings, averaged=6, on_step=interrupt)
-    if truncated:
-        checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    if damage:
+        whole = checkpoint.read_bytes()
+        cut = len(whole) // 3
+        checkpoint.write_bytes(
+            whole[:cut] + (bytes(5000) + whole[cut + 5000 :]) * (damage == "zeroed")
+        )
     assert train(resumed, checkpoint, settings, averaged=6, on_step=steps.append) == history
-    assert steps[0] == (1 if truncated else 6)
+    assert steps[0] == (1 if damage else 6)
     assert resumed.fingerprint == undisturbed.fingerprint
 
 

@@ -71,8 +71,10 @@ def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -
 def read_results(output: AnyPath) -> Results:
     from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY
     from adaptmt.files import read_json_lines
+    from adaptmt.storage.access import fetched
+    from adaptmt.storage.places import located
 
-    paths = [Path(output).expanduser() / name for name in (RESULTS, SUMMARY, DROPPED)]
+    paths = [fetched(located(output) / name) for name in (RESULTS, SUMMARY, DROPPED)]
     require(paths[0].exists(), f"{output} holds no finished run: it has no {RESULTS}.")
     return Results(paths[0].parent, *(read_json_lines(x) if x.exists() else [] for x in paths))
 
@@ -83,5 +85,6 @@ def read_pairs(
     """What `adaptmt data check --dump` writes, one pair at a time."""
     from adaptmt.corpus.domain_files import DomainFiles
     from adaptmt.corpus.formats.unit import Sides
+    from adaptmt.corpus.remote import fetched_data
 
-    return DomainFiles(Path(path).expanduser(), Sides(src, tgt), encoding).all_pairs()
+    return DomainFiles(fetched_data(Path(path)), Sides(src, tgt), encoding).all_pairs()

@@ -23,6 +23,7 @@ from adaptmt.commands.options import (
     OutputArgument,
     OverridesArgument,
     OwnSrcOption,
+    OwnStoreArgument,
     OwnTgtOption,
     PairsOption,
     PrecisionOption,
@@ -32,9 +33,11 @@ from adaptmt.commands.options import (
     StoreArgument,
     StoresOption,
     TgtOption,
+    on_disk,
     setting,
 )
 from adaptmt.errors import AdaptmtError
+from adaptmt.storage.places import located, shown
 
 app = typer.Typer(
     help="Teach a Hugging Face translation model new domains.",
@@ -49,10 +52,29 @@ app.add_typer(data_app, name="data", no_args_is_help=True)
 
 
 @app.command()
+def demo(overrides: OverridesArgument = None) -> None:
+    """Try both methods on the bundled sample."""
+    from adaptmt.commands.run import run
+    from adaptmt.commands.starters import starters
+
+    run(starters() / "jobs/demo.yaml", overrides or [], dry_run=False)
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(callback=on_disk)] = Path()) -> None:
+    """Copy the starter files into FOLDER/jobs and FOLDER/tune_spaces, replacing none."""
+    from adaptmt.commands.starters import init
+
+    init(folder)
+
+
+@app.command()
 def run(
     job: JobArgument,
     overrides: OverridesArgument = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count the steps, and run none.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count the steps and their space, and run none.")
+    ] = False,
 ) -> None:
     """Run a job, or continue it."""
     from adaptmt.commands.run import run
@@ -80,10 +102,10 @@ def translate(
     tgt: OwnTgtOption = None,
     datastore: StoresOption = None,
     source: Annotated[
-        Path | None, Option("-i", "--input", help="Standard input by default.")
+        Path | None, Option("-i", "--input", help="Standard input by default.", callback=on_disk)
     ] = None,
     target: Annotated[
-        Path | None, Option("-o", "--output", help="Standard output by default.")
+        Path | None, Option("-o", "--output", help="Standard output by default.", callback=on_disk)
     ] = None,
     encoding: EncodingOption = None,
     explain: Annotated[
@@ -183,17 +205,18 @@ def build(
     """Build a datastore from parallel or monolingual text, and fit its gate."""
     from adaptmt.commands.build import build
     from adaptmt.corpus.domain import Domain
+    from adaptmt.corpus.remote import fetched_data
     from adaptmt.experiments.job import Resources
     from adaptmt.experiments.knn_settings import KnnSettings
 
     knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
-    domain = Domain(data, src, tgt, encoding=encoding, all_for_training=True)
+    domain = Domain(fetched_data(data), src, tgt, encoding=encoding, all_for_training=True)
     build(model, reverse_model, domain, out, knn, Resources(workers))
 
 
 @datastore_app.command()
 def add(
-    store: StoreArgument,
+    store: OwnStoreArgument,
     source: Annotated[str | None, Option(help="A source sentence.")] = None,
     target: Annotated[str | None, Option(help="Its translation.")] = None,
     data: PairsOption = None,
@@ -208,7 +231,7 @@ def add(
 
 @datastore_app.command()
 def remove(
-    store: StoreArgument,
+    store: OwnStoreArgument,
     source: Annotated[str | None, Option(help="The pairs with this source sentence.")] = None,
     target: Annotated[str | None, Option(help="The pairs with this translation.")] = None,
     data: PairsOption = None,
@@ -261,7 +284,7 @@ def check(
 def fetch(
     src: SrcOption,
     tgt: TgtOption,
-    out: Annotated[Path, Option(help="Gets a folder for each domain.")],
+    out: Annotated[Path, Option(help="Gets a folder for each domain.", callback=on_disk)],
     domain: Annotated[
         list[str] | None, Option(help="it, koran, law, medical or subtitles. All by default.")
     ] = None,
@@ -288,7 +311,21 @@ def ui(output: OutputArgument, port: Annotated[int, Option(min=1, max=65535)] = 
     """Serve MLflow on loopback, and print a link to a ready-made view."""
     from adaptmt.tracking.dashboard import show
 
-    show(output, port)
+    show(located(output), port)
+
+
+@app.command()
+def prune(
+    output: OutputArgument,
+    latest: Annotated[
+        bool, Option("--latest", help="Keep only what the job that finished last needs.")
+    ] = False,
+    delete: Annotated[bool, Option("--delete", help="Without it, nothing is deleted.")] = False,
+) -> None:
+    """List what no job of an output needs, or delete it."""
+    from adaptmt.commands.prune import prune
+
+    prune(output, latest, delete)
 
 
 def main() -> None:
@@ -299,4 +336,4 @@ def main() -> None:
     try:
         app(prog_name="adaptmt")
     except (AdaptmtError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {shown(error)}")

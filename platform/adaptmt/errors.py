@@ -5,6 +5,14 @@ class AdaptmtError(ValueError):
     """A problem that the user can fix. The message names the place and the cause."""
 
 
+class DamagedError(AdaptmtError):
+    """A file of ours is no longer as it was written."""
+
+
+class StorageError(AdaptmtError):
+    """The fault is the disk's or the bucket's, and not that of the work at hand."""
+
+
 def require_positive(settings: object, *names: str) -> None:
     """Check settings that are either unset or above zero."""
     for name in names:

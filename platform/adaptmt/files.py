@@ -1,6 +1,8 @@
 """Writing files so that a reader sees all of one or none of it."""
 
+import errno
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -10,21 +12,43 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from adaptmt.errors import AdaptmtError
+from adaptmt.errors import AdaptmtError, DamagedError, StorageError
 
 DRAFT_SUFFIX = ".draft"
+NO_ROOM = [os.strerror(each) for each in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path for a file or folder, which becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{DRAFT_SUFFIX}")
     try:
-        yield draft
-        draft.replace(path)
+        with full_disk_named(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            draft.replace(path)
     finally:
         remove(draft)
+
+
+def is_draft(path: Path) -> bool:
+    return any(name.startswith(".") and name.endswith(DRAFT_SUFFIX) for name in path.parts)
+
+
+@contextmanager
+def full_disk_named(path: Path) -> Iterator[None]:
+    """torch, safetensors and FAISS each bury the system's words in an error of their own."""
+    try:
+        yield
+    except AdaptmtError:
+        raise
+    except Exception as error:
+        for cause in NO_ROOM:
+            if cause in f"{error} {error.__context__}":
+                raise StorageError(
+                    f"cannot write {path}: {cause}. Make room, and run the command again."
+                ) from None
+        raise
 
 
 @contextmanager
@@ -44,6 +68,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def below(path: Path) -> list[Path]:
+    """A file itself, or all the files in a folder. Others may be deleting them meanwhile."""
+    found = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+    return [path] if path.is_file() else sorted(found)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -77,7 +107,7 @@ def _parse_json(text: bytes, place: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
-        raise AdaptmtError(f"{place} is damaged: {error}") from None
+        raise DamagedError(f"{place} is damaged: {error}") from None
 
 
 def read_manifest(path: Path, newest_format: int) -> dict[str, Any]:

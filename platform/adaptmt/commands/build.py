@@ -25,9 +25,10 @@ from adaptmt.experiments.steps.retrieval import Keys
 from adaptmt.experiments.store import Store, summary_of
 from adaptmt.experiments.submitted import lasting_output
 from adaptmt.experiments.system import Pretrained, System
-from adaptmt.files import read_json, remove, write_json
+from adaptmt.files import exclusively, read_json, remove, write_json
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import MANIFEST, WORK, Datastore, Origin
+from adaptmt.storage.places import local_only
 
 REPORT = "build.json"
 
@@ -61,7 +62,7 @@ def build(
     knn: KnnSettings,
     resources: Resources,
 ) -> None:
-    out = lasting_output(out)
+    out = local_only(lasting_output(out))
     weights = Pretrained.find(model, (domain.src, domain.tgt))
     system = System(weights, domain.src, domain.tgt, DecodeSettings())
     if (domain.location / MANIFEST).exists():
@@ -85,7 +86,8 @@ def build(
         )
         store = Store(out / WORK)
         models = [each.found for each in (weights, recipe.reverse) if each]
-        with Workers(store, resources, models) as workers:
+        alone = exclusively(out / WORK / ".lock", f"another command is building {out}.")
+        with alone, Workers(store, resources, models) as workers:
             workers.follow(recipe.agenda(store))
             _export(recipe, store, out)
     remove(out / WORK)

@@ -12,6 +12,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from adaptmt.storage.places import shown
+
 
 @cache
 def console() -> Console:
@@ -34,7 +36,7 @@ def print_table(
 
 class _ToConsole(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        console().print(f"note: {record.getMessage()}", style="yellow")
+        console().print(f"note: {shown(record.getMessage())}", style="yellow")
 
 
 def show_warnings() -> None:

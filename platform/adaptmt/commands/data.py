@@ -12,6 +12,7 @@ from adaptmt.corpus.checking import Check, Part, TooLong
 from adaptmt.corpus.domain_files import DomainFiles
 from adaptmt.corpus.formats.unit import Sides
 from adaptmt.corpus.layout import domain_names
+from adaptmt.corpus.remote import fetched_data
 from adaptmt.corpus.swapping import SwapCheck
 from adaptmt.errors import require
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def check(path: Path, sides: Sides, encoding: str | None, model: str | None, dump: bool) -> None:
+    path = fetched_data(path)
     if dump:
         for files in _domains_at(path, sides, encoding):
             _dump(files)

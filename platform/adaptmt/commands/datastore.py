@@ -8,16 +8,18 @@ from adaptmt.corpus.domain import Domain
 from adaptmt.corpus.formats.reading import stem_and_ending
 from adaptmt.corpus.layout import UNLABELLED
 from adaptmt.corpus.lines import normalised
+from adaptmt.corpus.remote import fetched_data
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.files import atomic
 from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore, Origin
+from adaptmt.knn.datastore import Datastore, Origin, fetched_store
 from adaptmt.knn.editing import add_pairs, remove_pairs
 from adaptmt.locales import closest
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.storage.places import located
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +79,7 @@ def remove(
 
 
 def info(folder: Path) -> None:
-    store, pairs = Datastore.open(folder), Counter[Origin]()
+    store, pairs = Datastore.open(fetched_store(folder)), Counter[Origin]()
     for each, origin in zip(store.shards, store.origins, strict=True):
         pairs[origin] += len(shard.read(each, "lengths"))
     print(f"{folder}: {store.size:,} keys, {store.src} to {store.tgt}, for {store.model}")
@@ -93,7 +95,7 @@ def info(folder: Path) -> None:
 
 
 def copy(folder: Path, out: Path) -> None:
-    store = Datastore.open(folder)
+    store = Datastore.open(fetched_store(folder))
     require(not out.exists() or not any(out.iterdir()), f"{out} is not empty.")
     with atomic(out.resolve()) as draft:
         store.export(draft)
@@ -102,14 +104,14 @@ def copy(folder: Path, out: Path) -> None:
 
 def origin_of(path: Path, src: str, tgt: str) -> Path:
     """The path itself, or what two line-aligned files share of theirs."""
-    path = path.expanduser()
+    path = located(path)
     stem, ending = stem_and_ending(path)
     name = stem if any(closest(code, [ending]) for code in (src, tgt)) else path.name
     return path.resolve() if path.is_dir() else path.parent.resolve() / name
 
 
 def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
-    path = path.expanduser()
+    path = fetched_data(path)
     return list(Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).train)
 
 

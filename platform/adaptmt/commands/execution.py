@@ -1,12 +1,12 @@
 """Finishing steps on Ray, with progress on the terminal."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 
 from adaptmt.commands.console import console, noise_to
 from adaptmt.commands.progress import progress_of
-from adaptmt.errors import AdaptmtError
+from adaptmt.errors import AdaptmtError, StorageError
 from adaptmt.experiments.job import Resources
 from adaptmt.experiments.scheduler import Wave, execute
 from adaptmt.experiments.step import Lane, Step
@@ -19,21 +19,21 @@ from adaptmt.runtime.runner import RayRunner, WorkerError
 
 
 class Workers(ExitStack):
-    """Holds a store's lock, and from the first step that is left to do, a Ray cluster."""
+    """Holds a job's claims on a store, and from the first step that is left to do, a cluster."""
 
     def __init__(self, store: Store, resources: Resources, models: Sequence[ModelSource]) -> None:
         super().__init__()
         self.store, self.resources, self.models = store, resources, models
         self.log = store.output / "logs" / "ray.log"
-        self.enter_context(store.lock())
+        self.enter_context(store.claims)
 
     @cached_property
     def runner(self) -> RayRunner:
         for model in self.models:
             model.all_files()  # downloads here, where the user sees the progress
-        self.store.clear_up()
+        self.callback(self._send_log)
         self.enter_context(noise_to(self.log))
-        return RayRunner(self.resources, self.enter_context(cluster.connect()))
+        return RayRunner(self.resources, self.enter_context(cluster.connect()), self.store)
 
     def follow(
         self, agenda: Iterable[Sequence[Step]], after_wave: Callable[[], None] = lambda: None
@@ -56,16 +56,19 @@ class Workers(ExitStack):
         failures: dict[str, AdaptmtError] | None = None,
         after_wave: Callable[[], None] = lambda: None,
     ) -> None:
-        done = sum(map(self.store.is_done, steps))
-        if done == len(steps):
+        if all(map(self.store.is_done, steps)):
             return
         if any(isinstance(step, Index) for step in steps):
             load_faiss()  # better missed now than after hours of back-translation
 
         def run(lane: Lane, wave: Wave) -> None:
-            with progress_of(wave, f"[{done + len(wave)}/{len(steps)}]"):
+            heading = f"[{sum(map(self.store.is_done, steps)) + len(wave)}/{len(steps)}]"
+            with progress_of(wave, heading, self.store.storage.poll_seconds):
                 self.runner(lane, wave)
 
-        for committed in execute(steps, self.store, run, self.runner.workers, failures):
-            done += len(committed)
+        for _ in execute(steps, self.store, run, self.runner.workers, failures):
             after_wave()
+
+    def _send_log(self) -> None:
+        with suppress(StorageError):  # which would hide the error that the log is about
+            self.store.storage.send(self.log)

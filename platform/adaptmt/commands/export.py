@@ -8,6 +8,7 @@ from adaptmt.experiments.store import RESULTS
 from adaptmt.files import atomic
 from adaptmt.shipping.exporting import write_folder
 from adaptmt.shipping.package import Package
+from adaptmt.storage.places import local_only, located
 from adaptmt.tracking import server
 
 
@@ -15,6 +16,7 @@ def export(
     package: Package, source: Path, out: Path, as_mlflow: bool, name: str | None
 ) -> str | None:
     """Returns the URI under which it was registered, if it was."""
+    source, out = located(source), local_only(out)
     is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
     require(is_free, f"{out} is not empty. Choose a new folder for --out.")
     require(
@@ -37,7 +39,7 @@ def print_exported(package: Package, source: Path, out: Path, uri: str | None) -
     stores = f", with {count} datastore{'s' * (count > 1)}" if count else ""
     print(f"{out}: {package.origin or package.model.name}, {package.src} to {package.tgt}{stores}")
     if (out / "MLmodel").exists():
-        place = server.local_uri(source) if uri and not server.team_uri() else None
+        place = server.local_uri(located(source)) if uri and not server.team_uri() else None
         setting = f"MLFLOW_TRACKING_URI={shlex.quote(place)} " if place else ""
         command = shlex.join(["mlflow", "models", "serve", "-m", uri or str(out)])
         print(f"Serve it: {setting}{command} --env-manager local")

@@ -5,12 +5,19 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from adaptmt.storage.places import local_only
+
 SYSTEM_HELP = "A Hugging Face hub name or folder, an export, or the output of a job."
 
 
 def setting(text: str, default: str | None, *names: str) -> Any:
     """An export or a run has its own values, which come before the default."""
     return Option(*names, help=text, show_default=default or False, rich_help_panel="Decoding")
+
+
+def on_disk(path: Path | None) -> Path | None:
+    """Or a URI would quietly become a folder named `s3:`."""
+    return path and local_only(path)
 
 
 def _choosing(text: str) -> Any:
@@ -21,12 +28,13 @@ JobArgument = Annotated[Path, Argument(metavar="JOB.yaml")]
 OverridesArgument = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")
 ]
-OutputArgument = Annotated[Path, Argument(help="The output folder of a job or a sweep.")]
+OutputArgument = Annotated[Path, Argument(help="The output of a job or a sweep.")]
 ModelOption = Annotated[str, Option(help="A Hugging Face hub name, or a folder.")]
 SrcOption = Annotated[str, Option(help="The source language, such as en.")]
 TgtOption = Annotated[str, Option(help="The target language, such as de.")]
 StoreArgument = Annotated[Path, Argument(metavar="DATASTORE")]
-OutOption = Annotated[Path, Option(help="A new folder for the datastore.")]
+OwnStoreArgument = Annotated[Path, Argument(metavar="DATASTORE", callback=on_disk)]
+OutOption = Annotated[Path, Option(help="A new folder for the datastore.", callback=on_disk)]
 PairsOption = Annotated[
     Path | None, Option(help="A file of pairs, such as a TMX, or one of two line-aligned files.")
 ]

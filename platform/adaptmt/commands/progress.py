@@ -3,21 +3,19 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from adaptmt.commands.console import console
-from adaptmt.experiments.scheduler import Wave
-from adaptmt.experiments.step import Part
+from adaptmt.errors import StorageError
+from adaptmt.experiments.scheduler import Wave, work_left
 
-POLL_SECONDS = 0.5
 PLAIN_UPDATE_SECONDS = 30  # where there is no terminal to redraw
 
 
 @contextmanager
-def progress_of(wave: Wave, heading: str) -> Iterator[None]:
-    """Follows the files that workers write, so it works alike for tasks, actors and training."""
+def progress_of(wave: Wave, heading: str, poll_seconds: float) -> Iterator[None]:
     busy = {step: parts for step, parts in wave.items() if parts}
     total = sum(part.size for parts in busy.values() for part in parts)
     first = next(iter(busy))
@@ -34,11 +32,12 @@ def progress_of(wave: Wave, heading: str) -> Iterator[None]:
     stop, started = threading.Event(), time.monotonic()
 
     def follow() -> None:
-        while not stop.wait(POLL_SECONDS if live else PLAIN_UPDATE_SECONDS):
-            done = sum(_done(part) for parts in busy.values() for part in parts)
-            bar.update(task, completed=done)
-            if not live:
-                console().print(f"{description} ... {done / total:.0%}")
+        while not stop.wait(poll_seconds if live else PLAIN_UPDATE_SECONDS):
+            with suppress(OSError, StorageError):  # the job itself will meet it
+                done = total - work_left(wave)
+                bar.update(task, completed=done)
+                if not live:
+                    console().print(f"{description} ... {done / total:.0%}")
 
     with bar if live else nullcontext():
         follower = threading.Thread(target=follow, daemon=True)
@@ -49,9 +48,3 @@ def progress_of(wave: Wave, heading: str) -> Iterator[None]:
             stop.set()
             follower.join()
     console().print(f"{description} ({time.monotonic() - started:.0f} s)")
-
-
-def _done(part: Part) -> int:
-    if part.target.exists():
-        return part.size
-    return int(part.progress.read_text()) if part.progress and part.progress.exists() else 0

@@ -3,18 +3,21 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from adaptmt.commands import tables
 from adaptmt.commands.execution import Workers
 from adaptmt.experiments.job_file import load_job
+from adaptmt.experiments.ledger import Entry
 from adaptmt.experiments.plans.job import Plan, plan_job
 from adaptmt.experiments.results import Row
+from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import RESULTS, Store
 from adaptmt.experiments.submitted import lasting
 from adaptmt.experiments.summary import write_results
+from adaptmt.storage.places import shown
 from adaptmt.tracking import server
 
 if TYPE_CHECKING:
@@ -35,7 +38,7 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     plan = _plan(job_file, overrides)
     store = Store(plan.job.output)
     known = plan.as_far_as_known(store)
-    tables.print_plan((known if known.is_decided else plan).steps, store)
+    tables.print_plan(known if known.is_decided else plan, store)
     if not known.is_decided:
         print("At most: rounds stop when dev BLEU does.")
 
@@ -48,7 +51,8 @@ def finish(job_file: Path, overrides: Sequence[str]) -> Finished:
     from adaptmt.tracking.runs import Runs
 
     with Workers(store, plan.job.resources, plan.models) as workers:
-        return carry_out(workers, Mirror(job_file.stem, plan, store, Runs(store.output)))
+        runs = Runs(store.output, store.claims)
+        return carry_out(workers, Mirror(job_file.stem, plan, store, runs))
 
 
 def _plan(job_file: Path, overrides: Sequence[str]) -> Plan:
@@ -57,14 +61,23 @@ def _plan(job_file: Path, overrides: Sequence[str]) -> Plan:
 
 def carry_out(workers: Workers, mirror: "Mirror") -> Finished:
     plan, store = mirror.plan, workers.store
+    entry = Entry.of(store, mirror.name, plan.key)
+
+    def agenda() -> Iterator[list[Step]]:
+        for known in plan.unfolding(store):
+            entry.need(known.steps)
+            yield known.steps
+
     try:
-        workers.follow((each.steps for each in plan.unfolding(store)), mirror.update)
+        workers.follow(agenda(), mirror.update)
     except BaseException as error:
         mirror.stop(status_after(error))
         raise
     plan = plan.as_far_as_known(store)
-    rows, summary = write_results(plan, store)
-    mirror.update("FINISHED", summary)
+    with store.claims.holding(RESULTS):
+        rows, summary = write_results(plan, store)
+        entry.keep_results()
+        mirror.update("FINISHED", summary)
     return Finished(plan, rows, summary, mirror.link)
 
 
@@ -77,7 +90,7 @@ def print_results(finished: Finished) -> None:
     tables.print_stages(finished.plan, finished.rows)
     tables.print_summary(finished.summary)
     tables.print_spans(finished.rows)
-    print(f"Scores, and the path of each model and datastore: {output / RESULTS}")
+    print(f"Scores, and the path of each model and datastore: {shown(output / RESULTS)}")
     print(f"Report: {_command('report', output)}")
     print(f"Dashboard: {url + (finished.link or '') if url else _command('ui', output)}")
 
@@ -89,4 +102,4 @@ def _command(name: str, output: Path) -> str:
         program = ["adaptmt"]
     elif Path(sys.argv[0]).name == "adaptmt":
         program = [sys.argv[0]]
-    return shlex.join([*program, name, str(output)])
+    return shlex.join([*program, name, shown(output)])

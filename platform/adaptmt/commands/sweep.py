@@ -10,13 +10,17 @@ from adaptmt.commands.execution import Workers
 from adaptmt.commands.run import carry_out, print_results, status_after
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job_file import load_job, write_entries
+from adaptmt.experiments.ledger import Entry
 from adaptmt.experiments.plans.job import plan_job
+from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store
 from adaptmt.experiments.submitted import lasting
 from adaptmt.experiments.sweeps.design import Design
 from adaptmt.experiments.sweeps.sweep import Sweep
-from adaptmt.experiments.sweeps.trials import BEST, Record, Trial
+from adaptmt.experiments.sweeps.trials import BEST, SWEEPS, Record, Trial
 from adaptmt.files import atomic
+from adaptmt.storage.access import send
+from adaptmt.storage.places import shown
 from adaptmt.tracking.mirror import Mirror
 from adaptmt.tracking.runs import Runs
 from adaptmt.tracking.trials import log_trials
@@ -28,15 +32,24 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
     if dry_run:
         return
     store = Store(design.job.output)
-    runs, models = Runs(store.output), [x for plan in design.corner_plans for x in plan.models]
+    runs = Runs(store.output, store.claims)
+    models = [model for plan in design.corner_plans for model in plan.models]
 
     def on_news(trial: Trial) -> None:
         console().print(f"{trial.title} -> {_news(trial)}")
         log_trials(runs, design.job, ongoing.record, [trial], "RUNNING")
 
+    def finish(steps: Sequence[Step], failures: dict[str, AdaptmtError] | None) -> None:
+        trials.need(steps, besides=trials.steps)
+        workers.finish(steps, failures)
+
     with Workers(store, design.job.resources, list(dict.fromkeys(models))) as workers:
-        ongoing = Sweep(design, store, workers.finish, on_news)
+        # Sweeps delete the paused models that they have scored, so only one may run at a time.
+        workers.enter_context(store.claims.holding(SWEEPS, waiting_for="another sweep"))
+        store.refresh()
+        ongoing = Sweep(design, store, finish, on_news)
         record, status = ongoing.record, "RUNNING"
+        trials = Entry.of(store, f"trials-of-{record.name}", record.key)
         try:
             if not record.is_searched:
                 count = workers.runner.workers
@@ -50,12 +63,13 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
         finally:
             if record.trials:
                 log_trials(runs, design.job, record, record.trials, status)
-        console().print(f"Trial {record.ranked[0].number} wins. Scoring {best}")
+        console().print(f"Trial {record.ranked[0].number} wins. Scoring {shown(best)}")
         winner = plan_job(lasting(load_job(best)), design.opened)
         finished = carry_out(workers, Mirror(record.name, winner, store, runs, within=record.key))
+        store.storage.remove(trials.folder)  # from now on only the winner is needed
 
     tables.print_trials(record)
-    print(f"The best as a job: {design.job.output / BEST}\n")
+    print(f"The best as a job: {shown(design.job.output / BEST)}\n")
     print_results(finished)
 
 
@@ -71,6 +85,7 @@ def _write_best(design: Design, record: Record, workers: Workers) -> Path:
     write_entries(record.folder(output) / BEST, design.entries(best.point | best.chosen), comment)
     with atomic(output / BEST) as draft:
         shutil.copyfile(record.folder(output) / BEST, draft)
+    send(record.folder(output) / BEST, output / BEST)
     return output / BEST
 
 

@@ -1,17 +1,24 @@
 """Tables for standard output."""
 
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean, stdev
+
+from rich.filesize import decimal
 
 from adaptmt.commands.console import print_table
 from adaptmt.experiments.job import SEQUENTIAL_METHODS
 from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.results import Row
+from adaptmt.experiments.space import Space
 from adaptmt.experiments.step import Step
+from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store
 from adaptmt.experiments.sweeps.trials import METRICS, Record, text_of
 from adaptmt.fidelity.faithful import COUNTS
+from adaptmt.storage.places import copies_above
 
 MOST_TRIALS = 10
 HEADINGS = {
@@ -23,13 +30,23 @@ HEADINGS = {
 }
 
 
-def print_plan(steps: Sequence[Step], store: Store) -> None:
-    planned = Counter(step.kind for step in steps)
-    done = Counter(step.kind for step in steps if store.is_done(step))
-    counts = [(kind, count, done[kind]) for kind, count in planned.items()]
-    counts.append(("all", planned.total(), done.total()))
-    rows = ([kind, str(count), str(ready), str(count - ready)] for kind, count, ready in counts)
-    print_table("Steps", ["kind"], ["planned", "done", "to do"], rows)
+def print_plan(plan: Plan, store: Store) -> None:
+    space, by_kind = Space(plan), defaultdict[str, list[Step]](list)
+    for step in plan.steps:
+        by_kind[step.kind].append(step)
+    rows = []
+    for kind, steps in (by_kind | {"all": plan.steps}).items():
+        to_do = [step for step in steps if not store.is_done(step)]
+        counts, size = (len(steps), len(steps) - len(to_do), len(to_do)), sum(map(space.of, to_do))
+        rows.append([kind, *map(str, counts), decimal(size) if size else ""])
+    print_table("Steps", ["kind"], ["planned", "done", "to do", "space"], rows)
+    if stages := [step for step in to_do if isinstance(step, Stage)]:
+        most = max(map(space.of_checkpoint, stages))
+        print(f"Each stage in training takes up to {decimal(most)} more, for its checkpoint.")
+    if to_do and not copies_above(store.output):
+        folder = next(filter(Path.exists, (store.output, *store.output.parents)))
+        free = shutil.disk_usage(folder).free
+        print(f"The output's disk has {'only ' * (free < size)}{decimal(free)} free.")
 
 
 def print_stages(plan: Plan, rows: Sequence[Row]) -> None:

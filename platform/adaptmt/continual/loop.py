@@ -60,6 +60,7 @@ def train(
     history = checkpoints.restore(checkpoint, network, optimizer, last)
     objective: nn.Module = Objective(network, method.terms).train()
     if workers > 1:
+        _require_same_step(len(history), network.device)
         objective = DistributedDataParallel(objective, gradient_as_bucket_view=True)
 
     saved_at = time.monotonic()
@@ -88,8 +89,20 @@ def train(
     if method.averaged_steps and not pause_at:
         for weight, state in optimizer.state.items():
             weight.detach().copy_(state["mean"])
+    require(
+        all(weight.isfinite().all() for weight in network.parameters()),
+        f"the weights are not finite after step {last}. Try a lower train.learning_rate.",
+    )
     network.eval()
     return history
+
+
+def _require_same_step(step: int, device: torch.device) -> None:
+    """A network file system may show one worker an older checkpoint than the others."""
+    bounds = torch.tensor([step, -step], device=device)
+    distributed.all_reduce(bounds, distributed.ReduceOp.MAX)
+    if bounds.sum():
+        raise RuntimeError("the workers of a stage read different checkpoints")
 
 
 def _add_to_mean(optimizer: torch.optim.Optimizer, count: int) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from adaptmt.decoding.cores import in_processes, in_threads
 from adaptmt.decoding.precision import DecodePrecision, decoding_dtype, default_device
 from adaptmt.decoding.search import Hypothesis, Queries, Scorer, search
 from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.errors import require
 from adaptmt.models.batch import CACHED_TOKENS, Example, Tokens, by_example, token_batches
 from adaptmt.models.model import Model
 from adaptmt.models.network import frozen_copy
@@ -97,7 +99,7 @@ class Translator:
             rows = [sources[index] for index in batch]
             return search(self.model, self.network, scorer, rows, settings, seed)
 
-        return _in_order(batches, in_processes(decode, batches, self.device))
+        return _in_order(batches, in_processes(_halving(decode), batches, self.device))
 
     def states(self, examples: Sequence[Example]) -> list[Tensor]:
         """For each example, the final decoder states along its target: [length, model], on CPU."""
@@ -110,7 +112,7 @@ class Translator:
             rows = [examples[index] for index in batch]
             return by_example(self.network(rows).cpu(), rows)
 
-        return _in_order(batches, in_threads(force, batches, self.device))
+        return _in_order(batches, in_threads(_halving(force), batches, self.device))
 
     def _pieces(self, line: str, tokens: Tokens) -> list[Tokens]:
         """Halve a line until its translation too has room in the model."""
@@ -121,6 +123,19 @@ class Translator:
         halves = [half for half in (line[:cut].strip(), line[cut:].strip()) if half]
         encoded = zip(halves, self.vocabulary.encode_sources(halves), strict=True)
         return [piece for half, tokens in encoded for piece in self._pieces(half, tokens)]
+
+
+def _halving(work: Callable[[list[int]], list[Result]]) -> Callable[[list[int]], list[Result]]:
+    """Splits a batch for which the GPU has no room."""
+
+    def split(batch: list[int]) -> list[Result]:
+        # The error holds on to the batch's tensors, so the halves must wait until it is gone.
+        with suppress(torch.OutOfMemoryError):
+            return work(batch)
+        require(len(batch) > 1, "the GPU has no room for even one sentence. Try a smaller beam.")
+        return split(batch[: len(batch) // 2]) + split(batch[len(batch) // 2 :])
+
+    return split
 
 
 def _in_order(batches: list[list[int]], results: list[list[Result]]) -> list[Result]:

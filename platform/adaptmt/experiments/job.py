@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from adaptmt.continual.settings import (
     AdapterSettings,
@@ -23,6 +23,7 @@ from adaptmt.corpus.user_file import codec_named
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
 from adaptmt.experiments.knn_settings import KnnSettings, SequentialMethod, UdaSettings
+from adaptmt.storage.places import located, shown
 
 OneDomainMethod = Literal["scratch", "single", "adapter"]
 BackTranslatingMethod = Literal["bt-knn", "iter-knn"]
@@ -134,8 +135,12 @@ class Job(BaseModel):
 
     @field_validator("data", "general", "continues", "output")
     @classmethod
-    def _expand_home(cls, path: Path | None) -> Path | None:
-        return path and path.expanduser()
+    def _locate(cls, path: Path | None) -> Path | None:
+        return path and located(path)
+
+    @field_serializer("data", "general", "continues", "output", when_used="json-unless-none")
+    def _as_given(self, path: Path) -> str:
+        return shown(path)
 
     @field_validator("domains", "known", "methods", "seeds")
     @classmethod

@@ -14,6 +14,8 @@ from adaptmt.corpus.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import Job, Method
 from adaptmt.files import atomic
+from adaptmt.storage.access import fetched
+from adaptmt.storage.places import without_credentials
 
 # A path or a name is taken as typed: as YAML, `007` would become 7 and `a #b` would become `a`.
 TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
@@ -38,7 +40,7 @@ def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
 
 
 def read_entries(path: Path) -> Entries:
-    with UserFile(path).open() as file:
+    with UserFile(fetched(path)).open() as file:
         written = _parse(file.read(), str(path))
     require(isinstance(written, dict), f"{path}: such a file holds `key: value` lines.")
     return {key: Entry(value, f"{path}, line {line}") for key, value, line in _leaves(written)}
@@ -61,7 +63,7 @@ def overridden(entries: Entries, overrides: Sequence[str]) -> Entries:
         key, equals, text = override.partition("=")
         require(bool(key and equals), f"{override!r} is not KEY=VALUE, such as train.steps=100.")
         value = (text or None) if key in TEXT_KEYS else _parse(text, override)
-        entries = with_value(entries, key, Entry(value, override))
+        entries = with_value(entries, key, Entry(value, without_credentials(override)))
     return entries
 
 

@@ -11,6 +11,10 @@ from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store, summary_of
 from adaptmt.fidelity.faithful import COUNTS
 from adaptmt.files import write_lines
+from adaptmt.storage.access import send
+from adaptmt.storage.places import shown
+
+TEXTS = "texts"
 
 Row = dict[str, Any]
 
@@ -21,6 +25,7 @@ def write_texts(courses: Iterable[Course], store: Store) -> None:
     texts = {_path_of(x): x for each in scores for x in (each.translation.text, each.references)}
     for path, text in texts.items():
         write_lines(store.output / path, text.lines)
+    send(store.output / TEXTS)
 
 
 def dropped_rows(domains: Iterable[Domain], steps: Iterable[Step], store: Store) -> list[Row]:
@@ -39,7 +44,7 @@ def dropped_rows(domains: Iterable[Domain], steps: Iterable[Step], store: Store)
 
 
 def _path_of(text: Text) -> str:
-    return f"texts/{text.digest[:20]}.txt"
+    return f"{TEXTS}/{text.digest[:20]}.txt"
 
 
 def rows_of(course: Course, store: Store) -> list[Row]:
@@ -54,6 +59,7 @@ def rows_of(course: Course, store: Store) -> list[Row]:
             continue
         system = course.systems[each.stage]
         model = system.weights.source(store.root).name
+        model = below_output(Path(model)) if isinstance(system.weights, Step) else shown(model)
         memories = {k: v.stored(store.root) for k, v in course.memories.get(each.stage, {}).items()}
         translated = summary_of(each.score.translation, store.root)
         rows.append(
@@ -73,7 +79,7 @@ def rows_of(course: Course, store: Store) -> list[Row]:
                 "hypotheses": below_output(each.score.translation.path(store.root)),
                 "sources": _path_of(each.score.translation.text),
                 "references": _path_of(each.score.references),
-                "model": below_output(Path(model)) if isinstance(system.weights, Step) else model,
+                "model": model,
                 "datastore": system.datastore and below_output(system.datastore.folder(store.root)),
                 "memories": {
                     name: stored._asdict() | {"path": below_output(stored.path)}

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from adaptmt.corpus.text import Text
-from adaptmt.files import atomic, write_json
+from adaptmt.files import atomic, remove, write_json
+from adaptmt.storage.access import send
+from adaptmt.storage.folder import Folder
 
 SCRATCH = "scratch"  # a step's working folder, deleted when the step commits
 
@@ -27,25 +29,35 @@ class Lane(Enum):
 
 @dataclass(frozen=True)
 class Part:
-    """A piece of a step, for a worker. It is done once `target` exists."""
+    """A piece of a step, for a worker. It is done once its receipt is stored.
+
+    The paths in `work` are all that a worker gets of the store.
+    """
 
     target: Path
     work: Callable[[Path], None]  # writes a file or folder at the path that it is given
     size: int = 1  # for progress: sentences, or training steps
     workers: int = 1  # the most that can share the work
     progress: Path | None = None  # where the work may write how much of `size` is done
+    beside: tuple[Path, ...] = ()  # further files that the work writes
 
     @property
-    def timing(self) -> Path:
-        """Holds how long the work took, until the step commits."""
-        return self.target.with_name(f".{self.target.name}.seconds")
+    def receipt(self) -> Path:
+        """Holds the size of each file and how long the work took, until the step commits."""
+        return self.target.with_name(f".{self.target.name}.receipt")
 
-    def run(self) -> None:
-        if not self.target.exists():
-            with atomic(self.target) as draft:
-                started = time.monotonic()
-                self.work(draft)
-                write_json(self.timing, time.monotonic() - started)
+    def run(self, require_claim: Callable[[], None] = lambda: None) -> None:
+        started, written = time.monotonic(), (self.target, *self.beside)
+        with atomic(self.target) as draft:
+            self.work(draft)
+            require_claim()
+            remove(self.target)  # what a try that got no receipt has left
+        sizes = {k: v for each in written for k, v in Folder().sizes(each).items()}
+        send(*written)
+        files = {k.relative_to(self.target.parent).as_posix(): v for k, v in sizes.items()}
+        seconds = time.monotonic() - started
+        write_json(self.receipt, {"format": 1, "seconds": seconds, "files": files})
+        send(self.receipt)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,6 +85,11 @@ class Step:
     def inputs(self) -> list["Step"]:
         return [step for value in _fields(self).values() for step in _steps_in(value)]
 
+    @property
+    def claim(self) -> str:
+        """What a job must hold in order to work on it."""
+        return self.name
+
     def folder(self, root: Path) -> Path:
         return root / self.name
 
@@ -81,8 +98,15 @@ class Step:
         return []
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
-        """Assemble the finished parts, and return a summary for the manifest."""
+        """Assemble the finished parts, and return a summary for the manifest.
+
+        Like `parts`, it runs on the driver, which has only the small files of an output in S3.
+        """
         return {}
+
+    def fits(self, root: Path) -> bool:
+        """Whether a committed step that points into its inputs still matches them."""
+        return True
 
 
 def digest(value: Any) -> str:

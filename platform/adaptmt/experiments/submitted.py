@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from adaptmt.experiments.job import Job
+from adaptmt.storage.places import located
 
 
 def is_submitted() -> bool:
@@ -14,7 +15,7 @@ def lasting_output(output: Path) -> Path:
     """A submitted job starts in a copy of the working folder, which Ray later deletes."""
     if not is_submitted():
         return output
-    return Path(os.environ.get("ADAPTMT_OUTPUT_ROOT", "~/adaptmt")).expanduser() / output
+    return located(os.environ.get("ADAPTMT_OUTPUT_ROOT", "~/adaptmt")) / output
 
 
 def lasting(job: Job) -> Job:

@@ -11,6 +11,7 @@ from adaptmt.experiments.results import Row, dropped_rows, rows_of, write_texts
 from adaptmt.experiments.step import Lane, Step, in_order
 from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY, Store, seconds_of, summary_of
 from adaptmt.files import write_json_lines
+from adaptmt.storage.access import send
 
 PROGRESS_MEASURES = ("retention", "backward_transfer", "forward_transfer", "forgetting")
 
@@ -22,9 +23,10 @@ def write_results(plan: Plan, store: Store) -> tuple[list[Row], list[Row]]:
     rows = [row for course in plan.courses for row in rows_of(course, store)]
     summary = _summarise(plan, store)
     write_texts(plan.courses, store)
-    write_json_lines(store.output / DROPPED, dropped_rows(plan.domains, plan.steps, store))
-    write_json_lines(store.output / RESULTS, rows)
-    write_json_lines(store.output / SUMMARY, summary)
+    dropped = dropped_rows(plan.domains, plan.steps, store)
+    for name, written in ((DROPPED, dropped), (SUMMARY, summary), (RESULTS, rows)):
+        write_json_lines(store.output / name, written)
+        send(store.output / name)
     return rows, summary
 
 

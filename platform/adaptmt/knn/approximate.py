@@ -75,7 +75,8 @@ class ApproximateIndex:
 
     def save(self, path: Path) -> None:
         index = self._faiss.index_gpu_to_cpu(self._index) if self._gpu else self._index
-        self._faiss.write_index(index, str(path))
+        with path.open("wb") as file:  # given a name, FAISS only prints a failure to close it
+            self._faiss.write_index(index, self._faiss.PyCallbackIOWriter(file.write))
 
     def add(self, keys: Tensor) -> None:
         self._index.add(keys.numpy())

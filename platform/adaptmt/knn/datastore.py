@@ -15,6 +15,9 @@ from adaptmt.knn import shard
 from adaptmt.knn.mixing import Mixing
 from adaptmt.locales import plain
 from adaptmt.models.model import Model
+from adaptmt.storage.access import fetched
+from adaptmt.storage.folder import within
+from adaptmt.storage.places import copies_above, located
 
 FORMAT = 2  # format 1 lacks `origins` and every field after `mixing`
 MANIFEST, SHARDS = "datastore.json", "shards"
@@ -131,3 +134,13 @@ class Datastore:
             (plain(self.src), plain(self.tgt)) == (plain(src), plain(tgt)),
             f"{folder} translates {self.src} to {self.tgt}, not {src} to {tgt}.",
         )
+
+
+def fetched_store(place: Path) -> Path:
+    """The folder of a datastore that may be in S3, with all that it points to."""
+    folder = located(place)
+    if copies_above(folder):
+        store = Datastore.open(fetched(folder / MANIFEST).parent)
+        paths = [*store.shards, *store.files.values()]
+        fetched(os.path.commonpath([folder, *paths]), within(paths))
+    return folder

@@ -4,6 +4,7 @@ import hashlib
 import json
 from functools import cached_property
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -32,8 +33,13 @@ class Model:
                 source.all_files(),
                 dtype=torch.float32,
                 trust_remote_code=False,
+                weights_only=True,  # for a model that has no safetensors
                 output_loading_info=True,
             )
+        except UnpicklingError:
+            raise AdaptmtError(
+                f"model {source.name}: its .bin file holds more than tensors, and is not loaded."
+            ) from None
         except (OSError, RuntimeError, SafetensorError) as error:
             raise AdaptmtError(f"model {source.name}: cannot load its weights: {error}") from None
         # transformers fills what a file lacks with random numbers.

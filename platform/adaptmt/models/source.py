@@ -2,32 +2,38 @@
 
 import hashlib
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.storage.access import fetched
+from adaptmt.storage.places import copies_above, located
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+ALL_FILES = SMALL_FILES + WEIGHT_FILES
 
 
 @dataclass(frozen=True)
 class ModelSource:
     name: str
     revision: str | None = None  # None for a folder
+    copy: Path | None = field(default=None, compare=False)  # of that folder, on a worker's node
 
     @classmethod
     def find(cls, name: str) -> "ModelSource":
-        folder = Path(name).expanduser()
+        folder = located(name)
+        fetched(folder, lambda file: file.parent == folder and any(map(file.match, ALL_FILES)))
         if folder.is_dir():
             require((folder / "config.json").exists(), f"{name} holds no model: no config.json.")
             return cls(str(folder.resolve()))
+        require(not copies_above(folder), f"{name} holds no model: no config.json.")
         return cls(name, _download(name, None, ["config.json"]).name)
 
     def small_files(self) -> Path:
         """A local folder with the config and the tokenizer."""
         if self.revision is None:
-            return Path(self.name)
+            return self.copy or Path(self.name)
         return _download(self.name, self.revision, SMALL_FILES)
 
     def all_files(self) -> Path:
@@ -41,12 +47,16 @@ class ModelSource:
                 return folder
         raise AdaptmtError(f"{self.name} holds no weights: no {' or '.join(WEIGHT_FILES)}.")
 
+    def files(self) -> list[Path]:
+        folder = self.all_files()
+        return sorted(path for pattern in ALL_FILES for path in folder.glob(pattern))
+
     def identity(self) -> str:
         """Changes when the model does, and not when it moves."""
         if self.revision is not None:
             return self.revision
-        folder, sha = self.all_files(), hashlib.sha256()
-        for path in sorted(p for glob in SMALL_FILES + WEIGHT_FILES for p in folder.glob(glob)):
+        sha = hashlib.sha256()
+        for path in self.files():
             with path.open("rb") as file:
                 sha.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
         return sha.hexdigest()

@@ -4,8 +4,9 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,17 +18,54 @@ from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.submitted import is_submitted
 from adaptmt.runtime import environment
 from adaptmt.runtime.resources import Node, launchable_nodes
+from adaptmt.storage.claims import require_badge
+from adaptmt.storage.places import located, shown
 
 CONNECT_SECONDS = 5
 LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it on the head
 
 
+@dataclass(frozen=True)
+class Cluster:
+    is_private: bool = False  # started for this job, on this machine
+    launchable: Sequence[Node] = ()  # every node that its autoscaler may have, if that is known
+
+    def running(self) -> dict[str, Node]:
+        """By id."""
+        import ray
+
+        return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+    def require_sight_of(self, badge: Path) -> None:
+        """From every node that could get work. One that comes later looks before its first part."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
+
+        look = ray.remote(num_cpus=0, max_retries=0)(_look_for)
+        looking = [
+            look.options(scheduling_strategy=OnNode(node, soft=False)).remote(shown(badge))
+            for node, resources in self.running().items()
+            if resources.get("CPU") and not self.is_private
+        ]
+        for each in looking:
+            with suppress(ray.exceptions.RayError):  # a node that has just gone
+                if refusal := ray.get(each):
+                    raise refusal
+
+
+def _look_for(badge: str) -> AdaptmtError | None:
+    try:
+        require_badge(located(badge))
+    except AdaptmtError as error:
+        return error
+    return None
+
+
 @contextmanager
-def connect() -> Iterator[list[Node]]:
-    """Yield the resources of every node that the cluster has or can add."""
+def connect() -> Iterator[Cluster]:
     forbid_forks()  # Ray's threads outlive the job, in a program that goes on to translate
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield _live_nodes()  # the caller's own, which stays up
+        yield Cluster()  # the caller's own, which stays up
         return
     address = environment.cluster_address()
     with tempfile.TemporaryDirectory(prefix="adaptmt-") as home:
@@ -38,7 +76,8 @@ def connect() -> Iterator[list[Node]]:
         import ray
 
         try:
-            yield (launchable_nodes(LAUNCH_CONFIG.expanduser()) if address else []) or _live_nodes()
+            launchable = launchable_nodes(LAUNCH_CONFIG.expanduser()) if address else []
+            yield Cluster(address is None, launchable)
         finally:
             ray.shutdown()
 
@@ -80,9 +119,3 @@ def _join(address: str) -> None:
         ray.init(address, runtime_env=shipped)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise AdaptmtError(f"cannot join the Ray cluster at {address}: {error}") from None
-
-
-def _live_nodes() -> list[Node]:
-    import ray
-
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -5,7 +5,7 @@ import pickle
 import ray.data
 
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.step import Part
+from adaptmt.experiments.errands import Errand
 from adaptmt.runtime.resources import Allocation
 
 RETRIES = 3  # Ray's default would restart a crashing actor for ever
@@ -17,17 +17,17 @@ class ShardWorker:
     def __init__(self, allocation: Allocation) -> None:
         allocation.adopt()
 
-    def __call__(self, row: dict[str, bytes]) -> dict[str, str]:
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         try:
-            pickle.loads(row["part"]).run()
-        except AdaptmtError as error:
-            return {"error": str(error)}
-        return {"error": ""}
+            pickle.loads(row["errand"]).run()
+        except AdaptmtError as error:  # which Ray Data would wrap in one of its own
+            return {"error": pickle.dumps(error)}
+        return {"error": b""}
 
 
-def run(parts: list[Part], allocation: Allocation) -> None:
+def run(errands: list[Errand], allocation: Allocation) -> None:
     ray.data.DataContext.get_current().enable_progress_bars = False
-    rows = [{"part": pickle.dumps(part)} for part in parts]
+    rows = [{"errand": pickle.dumps(each)} for each in errands]
     pool = ray.data.ActorPoolStrategy(
         min_size=1,
         initial_size=allocation.workers,
@@ -44,4 +44,4 @@ def run(parts: list[Part], allocation: Allocation) -> None:
     )
     for batch in shards.iter_batches(batch_size=None, prefetch_batches=0):
         for error in filter(None, batch["error"]):
-            raise AdaptmtError(str(error))
+            raise pickle.loads(error)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from adaptmt.experiments.submitted import is_submitted
+from adaptmt.storage.places import cache
 
 
 def cluster_address() -> str | None:
@@ -20,10 +21,12 @@ def private_settings(home: Path) -> dict[str, str]:
 
     # Without this file a head asks the cloud metadata addresses where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (home / ".aws").symlink_to(Path.home() / ".aws")  # for an output in S3
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return {
         "HOME": str(home),
         "HF_HOME": HF_HOME,
+        "ADAPTMT_CACHE": str(cache()),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",

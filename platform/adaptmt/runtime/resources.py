@@ -1,8 +1,9 @@
 """How many workers a wave gets, and what each one reserves."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -18,12 +19,19 @@ Node = Mapping[str, float]
 CPU_WORKERS_A_NODE = 4
 MAX_THREADS = 16
 
+log = logging.getLogger(__name__)
+
+
+class NoRoom(Exception):
+    """The workers of an allocation did not all find a place in time."""
+
 
 @dataclass(frozen=True)
 class Allocation:
     workers: int
     cpus: int  # for each worker
     gpus: int
+    patience: float = field(default=30, compare=False)  # seconds to wait for all of them at once
 
     def adopt(self) -> None:
         """Hold this process, a worker, to its share."""
@@ -31,6 +39,8 @@ class Allocation:
         forbid_forks()  # Ray's own threads run beside the work
         if not self.gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        elif not torch.cuda.is_available():
+            log.warning("Ray gave this worker a GPU that torch cannot use, so it runs on its CPU.")
 
 
 def launchable_nodes(launch_config: Path) -> list[Node]:
@@ -48,9 +58,14 @@ def launchable_nodes(launch_config: Path) -> list[Node]:
     return [kinds[config["head_node_type"]].get("resources", {}), *workers[:most]]
 
 
+def capacity(device: str, nodes: Sequence[Node]) -> int:
+    """The most workers that fit. Each needs a core, even beside a GPU."""
+    return sum(int(min(node.get("CPU", 0), node.get(device.upper(), 0))) for node in nodes)
+
+
 def allocate(wanted: Resources, nodes: Sequence[Node], most: int) -> Allocation:
-    """At most `most` workers, on `nodes`: all that the cluster has or can add."""
-    gpus = sum(int(min(node.get("GPU", 0), node.get("CPU", 0))) for node in nodes)
+    """At most `most` workers, on `nodes`."""
+    gpus = capacity("gpu", nodes)
     if wanted.device == "gpu" or (wanted.device == "auto" and gpus):
         require(gpus > 0, "resources.device is gpu, but the cluster has no GPU and can add none.")
         return Allocation(min(_workers(wanted, gpus, gpus, "GPUs"), most), cpus=1, gpus=1)

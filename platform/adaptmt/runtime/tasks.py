@@ -2,33 +2,36 @@
 
 import ray
 
-from adaptmt.experiments.step import Part
+from adaptmt.experiments.errands import Errand
 from adaptmt.runtime.resources import Allocation
 
 
-def run(parts: list[Part], allocation: Allocation) -> None:
-    waiting = sorted(parts, key=lambda part: part.size)
+def run(errands: list[Errand], allocation: Allocation) -> None:
+    waiting = sorted(errands, key=lambda errand: errand.size)
     if allocation.gpus:
         # Ray ends a process after a GPU task, so each worker gets its whole share at once.
         groups = [waiting[i :: allocation.workers] for i in range(allocation.workers)]
     else:
-        groups = [[part] for part in waiting]
-    task = _run_parts.options(num_cpus=allocation.cpus, num_gpus=allocation.gpus)
+        groups = [[each] for each in waiting]
+    task = _run_errands.options(num_cpus=allocation.cpus, num_gpus=allocation.gpus)
     running: list[ray.ObjectRef] = []
-    while groups or running:
-        while groups and len(running) < allocation.workers:
-            running.append(task.remote(groups.pop(), allocation))
-        finished, running = ray.wait(running)
-        try:
+    try:
+        while groups or running:
+            while groups and len(running) < allocation.workers:
+                running.append(task.remote(groups.pop(), allocation))
+            finished, running = ray.wait(running)
             ray.get(finished)
-        except ray.exceptions.RayError:
-            # A second try must not find the others still writing.
-            ray.wait(running, num_returns=len(running))
-            raise
+    except ray.exceptions.RayError:
+        ray.wait(running, num_returns=len(running))  # a second try must not find them writing
+        raise
+    except KeyboardInterrupt:
+        for each in running:  # a program's own Ray goes on
+            ray.cancel(each, force=True)
+        raise
 
 
 @ray.remote
-def _run_parts(parts: list[Part], allocation: Allocation) -> None:
+def _run_errands(errands: list[Errand], allocation: Allocation) -> None:
     allocation.adopt()
-    for part in parts:
-        part.run()
+    for errand in errands:
+        errand.run()

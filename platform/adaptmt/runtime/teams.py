@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
-from adaptmt.experiments.step import Part
+from adaptmt.experiments.errands import Errand
 
 
 class Team(NamedTuple):
     ranks: list[int]
-    parts: list[Part]  # trained in turn
+    parts: list[Errand]  # trained in turn
 
 
-def teams_for(parts: Sequence[Part], workers: int) -> list[Team]:
+def teams_for(parts: Sequence[Errand], workers: int) -> list[Team]:
     """Every worker gets a team, so there must be no more than the parts can use together."""
-    queues: list[list[Part]] = [[] for _ in range(min(workers, len(parts)))]
+    queues: list[list[Errand]] = [[] for _ in range(min(workers, len(parts)))]
     for part in sorted(parts, key=_work, reverse=True):
         min(queues, key=_load).append(part)
     sizes = [1] * len(queues)
@@ -29,9 +29,9 @@ def teams_for(parts: Sequence[Part], workers: int) -> list[Team]:
     return [Team(list(islice(ranks, n)), queue) for n, queue in zip(sizes, queues, strict=True)]
 
 
-def _work(part: Part) -> int:
+def _work(part: Errand) -> int:
     return part.size * part.workers  # steps, times the batches in each
 
 
-def _load(queue: list[Part]) -> int:
+def _load(queue: list[Errand]) -> int:
     return sum(map(_work, queue))

@@ -3,103 +3,103 @@
 Checkpoints live in the step store and not with Ray, so any later run can pick one up.
 """
 
-import logging
 import os
-import signal
+import socket
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+import torch
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from torch import distributed
 
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.step import Part
-from adaptmt.runtime.resources import Allocation
-from adaptmt.runtime.teams import Team, teams_for
+from adaptmt.experiments.errands import Errand
+from adaptmt.runtime.resources import Allocation, NoRoom
+from adaptmt.runtime.teams import teams_for
 
-ATTEMPTS = 3
 # Ray would notice the end two seconds late, and start a watcher of preemptions that nothing asks.
 QUICK_START = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
+# The runner tries again itself, on whatever nodes are left.
+NO_RETRIES = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
 
-log = logging.getLogger(__name__)
+Meeting = Callable[[], distributed.Store]
+
+_hosted: list[distributed.TCPStore] = []  # by a team's first worker
 
 
-def run(parts: list[Part], allocation: Allocation) -> None:
+def run(errands: list[Errand], allocation: Allocation) -> None:
     """One group of workers splits into teams, which train their stages side by side."""
     for name, value in QUICK_START.items():
         os.environ.setdefault(name, value)
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            return _fit([part for part in parts if not part.target.exists()], allocation)
-        except TrainingFailedError as error:
-            for cause in getattr(error, "worker_failures", {}).values():
-                if isinstance(cause, AdaptmtError):
-                    raise cause from None
-            if attempt == ATTEMPTS:
-                raise
-            log.warning("A training worker failed. Starting again from the last checkpoint.")
-    return None
-
-
-def _fit(parts: list[Part], allocation: Allocation) -> None:
-    if not parts:  # the workers failed only after writing the last one
-        return
-    most = sum(part.workers for part in parts)  # fewer than before, on a later attempt
-    allocation = replace(allocation, workers=min(allocation.workers, most))
-    backend = "nccl" if allocation.gpus else "gloo"
-    # Ray Train wants a folder that all nodes see, though we keep nothing there.
-    with tempfile.TemporaryDirectory(dir=parts[0].target.parent.parent, prefix=".train-") as folder:
-        teams = teams_for(parts, allocation.workers)
-        ranks = [team.ranks for team in teams]
-        trainer = TorchTrainer(
+    os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(allocation.patience)
+    teams = teams_for(errands, allocation.workers)
+    queues = [(team.ranks, ray.put(team.parts)) for team in teams]
+    # Ray Train wants a folder, though we keep nothing there and no other node needs to see it.
+    with tempfile.TemporaryDirectory(prefix="adaptmt-train-") as folder:
+        trainer = _Trainer(
             _train_stages,
-            train_loop_config={"teams": ray.put(teams), "allocation": allocation},
+            train_loop_config={"queues": queues, "allocation": allocation},
             scaling_config=ScalingConfig(
                 num_workers=allocation.workers,
                 use_gpu=bool(allocation.gpus),
                 resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
             ),
-            torch_config=_TeamGroups(backend, folder=Path(folder), teams=ranks),
-            run_config=RunConfig(name="stages", storage_path=folder),
+            torch_config=_TeamGroups(teams=[team.ranks for team in teams]),
+            run_config=RunConfig("stages", folder, failure_config=NO_RETRIES),
         )
-        # Ray Train takes over Ctrl-C for good, and answers it by exiting with status 0.
-        handler = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit()
-        except SystemExit:
-            raise KeyboardInterrupt from None
-        finally:
-            signal.signal(signal.SIGINT, handler)
+        except TrainingFailedError as error:
+            raise _cause_of(error) from None
+        except BaseException:
+            trainer.abandon()
+            raise
+
+
+def _cause_of(error: TrainingFailedError) -> Exception:
+    if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+        return NoRoom()
+    failures = getattr(error, "worker_failures", {}).values()
+    return next((each for each in failures if isinstance(each, AdaptmtError)), error)
+
+
+class _Trainer(TorchTrainer):
+    """Ray's own would take over Ctrl-C for good, wait for pending workers, and exit with 0."""
+
+    _controller: Any = None
+
+    def _register_sigint_handler(self, controller: Any) -> None:
+        self._controller = controller
+
+    def abandon(self) -> None:
+        if self._controller:
+            self._controller.abort.remote()
 
 
 def _train_stages(config: dict[str, Any]) -> None:
     config["allocation"].adopt()
     rank = ray.train.get_context().get_world_rank()
-    team: Team = next(each for each in ray.get(config["teams"]) if rank in each.ranks)
-    for part in team.parts:
-        if rank == team.ranks[0]:
-            part.run()
-        else:
-            part.work(part.target)  # only a team's first worker writes
+    ranks, queue = next(each for each in config["queues"] if rank in each[0])
+    for errand in ray.get(queue):
+        errand.run_in_team(leads=rank == ranks[0])
 
 
 @dataclass
 class _TeamGroups(TorchConfig):
-    """Each team is a world of its own, because transformers saves a model on rank 0 alone.
+    """Each team is a world of its own, because transformers saves a model on rank 0 alone."""
 
-    Its workers meet through a file: torch's TCP rendezvous would listen on every interface.
-    """
-
-    folder: Path = Path()
     teams: Sequence[list[int]] = ()
 
     @property
@@ -111,16 +111,39 @@ class _TeamBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: _TeamGroups) -> None:
-        joined = [
-            worker_group.execute_single_async(rank, _join_group, backend_config, ranks, rank)
-            for ranks in backend_config.teams
-            for rank in ranks
-        ]
+        joined = []
+        for ranks in (each for each in backend_config.teams if len(each) > 1):
+            nodes = {worker_group.execute_single(rank, _node) for rank in ranks}
+            meeting = worker_group.execute_single(ranks[0], _host, len(ranks), len(nodes) == 1)
+            joined += [
+                worker_group.execute_single_async(rank, _join, meeting, place, len(ranks))
+                for place, rank in enumerate(ranks)
+            ]
         ray.get(joined)
 
 
-def _join_group(config: _TeamGroups, ranks: list[int], rank: int) -> None:
-    store = distributed.FileStore(str(config.folder / f"rendezvous-{ranks[0]}"), len(ranks))
-    distributed.init_process_group(
-        config.backend, store=store, rank=ranks.index(rank), world_size=len(ranks)
+def _node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _host(size: int, is_one_node: bool) -> Meeting:
+    """Over TCP, torch asks a name server about its peers, even about 127.0.0.1."""
+    if is_one_node:
+        file = Path(tempfile.gettempdir(), f"adaptmt-{uuid.uuid4().hex}.team")
+        return partial(distributed.FileStore, str(file), size)
+    host = ray.util.get_node_ip_address()
+    # Left to open its own socket, torch would listen on every interface.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, 0), family=family)
+    port = listener.getsockname()[1]
+    _hosted.append(
+        distributed.TCPStore(
+            host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
     )
+    return partial(distributed.TCPStore, host, port)
+
+
+def _join(meeting: Meeting, place: int, size: int) -> None:
+    backend = "nccl" if ray.get_gpu_ids() and torch.cuda.is_available() else "gloo"
+    distributed.init_process_group(backend, store=meeting(), rank=place, world_size=size)

@@ -70,10 +70,11 @@ def _fit(sweep: Sweep, space: dict[str, Any], rungs: int, workers: int, **search
     reduction = sweep.design.settings.reduction
     asha = ASHAScheduler(BUDGET, max_t=reduction**rungs, reduction_factor=reduction)
     trainable = tune.with_parameters(WaitingTrial, desk=desk)
-    # Tune wants a folder that all nodes see, though the sweep's record is what lasts.
-    with tempfile.TemporaryDirectory(dir=sweep.store.root, prefix=".tune-") as folder:
+    on_this_node = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 1e-4}
+    # Tune wants a folder that its trials see, though the sweep's record is what lasts.
+    with tempfile.TemporaryDirectory(prefix="adaptmt-tune-") as folder:
         tune.Tuner(
-            tune.with_resources(trainable, {"cpu": 0, "memory": 1e6}),
+            tune.with_resources(trainable, on_this_node),
             param_space=space,
             tune_config=tune.TuneConfig(
                 metric=OBJECTIVE,

@@ -9,8 +9,11 @@ from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.store import RESULTS, recipe_in
 from adaptmt.files import read_json_lines
+from adaptmt.knn.datastore import fetched_store
 from adaptmt.models.source import ModelSource
 from adaptmt.shipping.package import IN_MLFLOW, MANIFEST, Package
+from adaptmt.storage.access import fetched, is_stored
+from adaptmt.storage.places import located
 
 Row = dict[str, Any]
 
@@ -32,19 +35,19 @@ def find_package(
     choice: Choice | None = None,
 ) -> Package:
     """`datastores` are added to any that it has."""
-    folder, choice = Path(name).expanduser(), choice or Choice()
+    folder, choice = located(name), choice or Choice()
     require(bool(src) == bool(tgt), "give both --src and --tgt.")
-    if (folder / RESULTS).exists():
+    if fetched(folder / RESULTS).exists():
         package = _from_run(folder, choice, src, tgt)
     else:
         require(choice == Choice(), f"{name} is no finished run, so there is nothing to choose.")
-        if exports := [x for x in (folder, folder / IN_MLFLOW) if (x / MANIFEST).exists()]:
-            package = Package.open(exports[0])
+        if exports := [x for x in (folder, folder / IN_MLFLOW) if is_stored(x / MANIFEST)]:
+            package = Package.open(fetched(exports[0]))
         else:
             model = ModelSource.find(name)
             require(bool(src), f"{name} does not say what to translate. Give --src and --tgt.")
             package = Package(model, "", "")
-    stores = (*package.datastores, *datastores)
+    stores = tuple(map(fetched_store, (*package.datastores, *datastores)))
     return replace(package, src=src or package.src, tgt=tgt or package.tgt, datastores=stores)
 
 
@@ -99,7 +102,7 @@ def _model_of(row: Row, output: Path) -> ModelSource:
     weights = recipe_in((output / row["hypotheses"]).parent)["system"]["weights"]
     if isinstance(weights, str):  # a step's name
         return ModelSource.find(str(output / row["model"]))
-    if not Path(row["model"]).is_absolute():
+    if not located(row["model"]).is_absolute():
         return ModelSource(row["model"], weights["name"])
     found = ModelSource.find(row["model"])
     require(found.identity() == weights["name"], f"{found.name} has changed since {output} ran.")

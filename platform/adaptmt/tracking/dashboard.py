@@ -49,7 +49,7 @@ def _require_free(port: int) -> None:
 def _serve(output: Path, port: int) -> NoReturn:
     """Become the server. The URI may hold a password, so it stays off the command line."""
     options = {
-        "--default-artifact-root": (output.resolve() / server.ARTIFACTS).as_uri(),
+        "--default-artifact-root": server.artifacts_uri(output),
         "--host": "127.0.0.1",
         "--port": port,
         "--workers": 1,

@@ -22,14 +22,13 @@ class Mirror:
         self, name: str, plan: Plan, store: Store, runs: Runs, within: str | None = None
     ) -> None:
         self.name, self.plan, self.store, self.runs = name, plan, store, runs
-        self._key = digest({course.title: course.identity for course in plan.courses})
-        self._within = within
+        self._key, self._within = plan.key, within
         self._mirrored: dict[str, list[Row]] = {}  # by course
         self.link: str | None = None  # to the job's view, below a server's address
 
     def update(self, status: str = "RUNNING", summary: Sequence[Row] = ()) -> None:
         """Log what is new. `status` goes to the job and its unfinished courses."""
-        if not self.runs.is_reachable:
+        if not self.runs.is_worth_trying:
             return
         with self.runs.best_effort():
             settings = flat_settings(self.plan.job)

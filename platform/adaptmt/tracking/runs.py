@@ -11,19 +11,21 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
-from mlflow.exceptions import MlflowException
 
 from adaptmt.experiments.store import RESULTS, SUMMARY
+from adaptmt.files import atomic
+from adaptmt.storage.claims import Claims
 from adaptmt.tracking import server
 
 KEY_TAG, RESULTS_TAG, PARENT_TAG = "adaptmt.key", "adaptmt.results", "mlflow.parentRunId"
+RETRY_SECONDS = 300
 
 Points = dict[tuple[str, int], float]  # by metric name and step
 
@@ -31,22 +33,32 @@ log = logging.getLogger(__name__)
 
 
 class Runs:
-    def __init__(self, output: Path) -> None:
-        self.output, self.is_reachable = output.resolve(), True
+    """With a job's `claims`, it logs in turn with other jobs, so that nothing is logged twice."""
+
+    def __init__(self, output: Path, claims: Claims | None = None) -> None:
+        self.output, self._claims, self._retry_at = output.resolve(), claims, 0.0
         self.opened: dict[str, Run] = {}  # by key
+
+    @property
+    def is_worth_trying(self) -> bool:
+        return time.monotonic() >= self._retry_at
 
     @contextmanager
     def best_effort(self) -> Iterator[None]:
         """The store holds the results, so no work ends because MLflow is down."""
-        try:
-            yield
-        except (MlflowException, OSError) as error:
-            self.is_reachable = False
-            cause = server.cause_of(error)
-            log.warning("MLflow failed, and will catch up when the command is run again: %s", cause)
+        with self._claims.holding(server.DATABASE) if self._claims else nullcontext():
+            try:
+                yield
+            except Exception as error:  # its databases and artifact stores each raise their own
+                self._retry_at, cause = time.monotonic() + RETRY_SECONDS, server.cause_of(error)
+                log.warning("MLflow failed, and catches up later or on the next run: %s", cause)
 
     @cached_property
     def client(self) -> MlflowClient:
+        if not server.is_tracked(self.output):
+            # MLflow cannot finish a database that was left half made.
+            with atomic(server.database(self.output)) as draft:
+                MlflowClient(server.sqlite_uri(draft)).search_experiments()
         return MlflowClient(server.team_uri() or server.local_uri(self.output))
 
     @cached_property
@@ -54,7 +66,7 @@ class Runs:
         if found := self._find_experiment():
             return found
         # Only a server has a place of its own for artifacts. Left alone they would go to ./mlruns.
-        artifacts = None if server.team_url() else (self.output / server.ARTIFACTS).as_uri()
+        artifacts = None if server.team_url() else server.artifacts_uri(self.output)
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return self.client.create_experiment(self._experiment_name, artifacts, kind)
 
@@ -114,7 +126,8 @@ class Runs:
             return 0
         runs = self._search(f"tags.`{RESULTS_TAG}` = '{self._results_digest()}'")
         if not server.team_uri():  # the runs of a copied output still point into the original
-            runs = [x for x in runs if x.info.artifact_uri.startswith(f"{self.output.as_uri()}/")]
+            own = f"{server.artifacts_uri(self.output)}/"
+            runs = [each for each in runs if each.info.artifact_uri.startswith(own)]
         for run in runs:
             self.client.log_artifact(run.info.run_id, str(path))
         return len(runs)

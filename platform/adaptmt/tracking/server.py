@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
+from adaptmt.storage.places import kept_locally, without_credentials
+
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 
 
@@ -19,16 +21,24 @@ def team_url() -> str | None:
 
 
 def is_tracked(output: Path) -> bool:
-    return bool(team_uri()) or (output / DATABASE).is_file()
+    return bool(team_uri()) or database(output).is_file()
+
+
+def database(output: Path) -> Path:
+    return kept_locally(output) / DATABASE
+
+
+def artifacts_uri(output: Path) -> str:
+    return (kept_locally(output) / ARTIFACTS).as_uri()
 
 
 def local_uri(output: Path) -> str:
-    return f"sqlite:///{quote(str(output.resolve() / DATABASE))}"
+    return sqlite_uri(database(output))
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)\S*@", "", text)
+def sqlite_uri(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
 
 
 def cause_of(error: Exception) -> str:
-    return without_credentials(str(error).splitlines()[0])
+    return without_credentials(str(error).strip().partition("\n")[0] or repr(error))

@@ -14,7 +14,7 @@ STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
 def log_trials(runs: Runs, job: Job, record: Record, trials: list[Trial], status: str) -> None:
-    if not runs.is_reachable:
+    if not runs.is_worth_trying:
         return
     with runs.best_effort():
         fixed = {key: x for key, x in flat_settings(job).items() if key not in record.keys}

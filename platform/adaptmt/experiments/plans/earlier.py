@@ -10,6 +10,7 @@ from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.store import RESULTS
 from adaptmt.files import read_json_lines
+from adaptmt.storage.access import fetched, is_stored
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,14 @@ class Earlier:
     def __init__(self, job: Job, folder: Path) -> None:
         self.folder, self._rows = folder, list[dict[str, Any]]()
         self.languages: dict[str, list[str]] = {}  # of the known domains, if a run recorded them
-        if (folder / "config.json").exists():
+        if is_stored(folder / "config.json"):
             require(
                 bool(job.known), f"{folder} is a model. List the domains it has learnt in `known`."
             )
             self.known: Order = tuple(job.known or ())
             return
         require(
-            (folder / RESULTS).exists(),
+            fetched(folder / RESULTS).exists(),
             f"{folder} is no finished run and no model: it has no {RESULTS} and no config.json.",
         )
         require(
@@ -66,7 +67,7 @@ class Earlier:
         )
         memories = rows[0].get("memories") or {}
         found = {
-            name: Stored(self.folder / x["path"], x["src"], x["tgt"])
+            name: Stored(fetched(self.folder / x["path"]), x["src"], x["tgt"])
             for name, x in memories.items()
         }
         return Start(self.folder / rows[0]["model"], found)

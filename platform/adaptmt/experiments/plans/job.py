@@ -22,7 +22,7 @@ from adaptmt.experiments.plans.outcomes import Outcome, baseline_of, outcomes_of
 from adaptmt.experiments.plans.retrieval import score_of, with_pairs
 from adaptmt.experiments.plans.rounds import Rounds
 from adaptmt.experiments.plans.syllabus import Opened, Syllabus
-from adaptmt.experiments.step import Step, in_order
+from adaptmt.experiments.step import Step, digest, in_order
 from adaptmt.experiments.steps.stages import UdaStage
 from adaptmt.experiments.steps.teaching import AnyMemory
 from adaptmt.experiments.store import Store
@@ -47,6 +47,11 @@ class Plan:
         while not (known := self.as_far_as_known(store)).is_decided:
             yield known
         yield known
+
+    @cached_property
+    def key(self) -> str:
+        """Names all that decides its scores."""
+        return digest({course.title: course.identity for course in self.courses})
 
     @property
     def is_decided(self) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from adaptmt.corpus.domain import Domain, in_directions, scored_text_of
 from adaptmt.corpus.layout import UNLABELLED, domain_names, location_of, name_of
+from adaptmt.corpus.remote import fetched_data
 from adaptmt.errors import require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
@@ -29,6 +30,9 @@ class Syllabus:
         recorded = earlier.languages if earlier else {}
         # Only an earlier run's domains may be gone, since it has a record of them.
         named = [*(job.domains or ()), *known, *job.languages]
+        fetched_data(job.data, job.domains and named)
+        if job.general:
+            fetched_data(job.general)
         present = domain_names(job.data, [name for name in named if name not in recorded], job.src)
         elsewhere = job.general and job.general.resolve().with_name(name_of(job.general.resolve()))
         names = job.domains or [x for x in present if (job.data / x).resolve() != elsewhere]

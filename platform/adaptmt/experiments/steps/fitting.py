@@ -34,6 +34,9 @@ class GateFit(Step):
     dev: Bitext | None
     gate: GateSettings
 
+    def fits(self, root: Path) -> bool:
+        return self.index.counts_as(self.folder(root), root)
+
     def parts(self, root: Path) -> list[Part]:
         engine, datastore = self.system.engine(root), self.index.datastore(root)
         work = partial(_write_gate, engine, datastore, list(self.dev or ()), self.gate)
@@ -127,6 +130,9 @@ class Fit(Step):
     index: Index  # the screened one, or that with held-out pairs put back
     screening: Screening
     unaided: Score | None  # dev without retrieval
+
+    def fits(self, root: Path) -> bool:
+        return self.index.counts_as(self.folder(root), root)
 
     def parts(self, root: Path) -> list[Part]:
         screening, parts = self.screening, []

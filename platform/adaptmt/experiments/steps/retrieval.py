@@ -1,19 +1,22 @@
 """The steps from text to searchable keys."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from adaptmt.corpus.text import Text
+from adaptmt.errors import DamagedError
 from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import Lane, Part, Step
+from adaptmt.experiments.store import summary_of
 from adaptmt.experiments.system import System
 from adaptmt.files import read_json
 from adaptmt.knn import indexing, shard
-from adaptmt.knn.datastore import Datastore
+from adaptmt.knn.datastore import MANIFEST, Datastore
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,16 @@ class Index(Step):
 
     def datastore(self, root: Path) -> Datastore:
         return Datastore.open(self.folder(root) / "store")
+
+    def fits(self, root: Path) -> bool:
+        """Shards that are built again on other hardware may hold other back-translations."""
+        return self.counts_as(self.folder(root) / "store", root)
+
+    def counts_as(self, datastore: Path, root: Path) -> bool:
+        with suppress(DamagedError, FileNotFoundError):  # it is asked again once they are back
+            size = sum(summary_of(each, root)["keys"] for each in self.keys)
+            return size == read_json(datastore / MANIFEST)["size"]
+        return True
 
     def parts(self, root: Path) -> list[Part]:
         all_shards = [each for keys in self.keys for each in keys.shards(root)]

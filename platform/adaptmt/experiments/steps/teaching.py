@@ -18,6 +18,7 @@ from adaptmt.experiments.engine import Engine, forget_loaded
 from adaptmt.experiments.step import Part, Step
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import System, Weights
+from adaptmt.files import atomic
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 
@@ -84,8 +85,8 @@ class Inheriting(Step):
         return Stored(self.folder(root) / MEMORY, self.src, self.tgt)
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, object]:
-        self.folder(root).mkdir(exist_ok=True)
-        shutil.copyfile(self.file, self.stored(root).path)
+        with atomic(self.stored(root).path) as draft:
+            shutil.copyfile(self.file, draft)
         return {}
 
 

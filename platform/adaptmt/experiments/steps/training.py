@@ -19,8 +19,9 @@ from adaptmt.experiments.system import Weights
 from adaptmt.files import read_json, read_json_lines, write_json, write_json_lines
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.storage.access import storage_of
 
-LOSSES = "losses.jsonl"
+LOSSES, SUMMARY = "losses.jsonl", f"{SCRATCH}/summary.json"
 
 Setup = Callable[[methods.Student], Method]
 
@@ -97,10 +98,11 @@ class Stage(ModelStep):
             pause_at,
         )
         steps = pause_at or self.train.steps
-        return Part(folder / "model", work, steps, self.train.batches_per_step, work.progress)
+        workers, beside = self.train.batches_per_step, (folder / LOSSES, folder / SUMMARY)
+        return Part(folder / "model", work, steps, workers, work.progress, beside)
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, Any]:
-        return read_json(self.folder(root) / SCRATCH / "summary.json")
+        return read_json(self.folder(root) / SUMMARY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +118,10 @@ class Pause(ModelStep):
     @cached_property
     def inputs(self) -> list[Step]:
         return self.stage.inputs
+
+    @property
+    def claim(self) -> str:
+        return self.stage.claim  # they share a checkpoint
 
     def parts(self, root: Path) -> list[Part]:
         return [self.stage.part(root, self.folder(root), self.steps)]
@@ -147,11 +153,15 @@ class _Training:
         encoded = [model.vocabulary.turned(x.src, x.tgt).examples(x.pairs) for x in self.corpora]
         batches = Batches(mixed(encoded, self.temperature, self.seed), self.settings, self.seed)
         method = self.setup(methods.Student(model, batches))
-        times = [time.monotonic()]
+        times, storage = [told_at := time.monotonic()], storage_of(self.folder)
 
         def on_step(finished: int) -> None:
+            nonlocal told_at
             times.append(time.monotonic())
-            write_json(self.progress, finished)
+            if times[-1] - told_at > storage.poll_seconds:
+                write_json(self.progress, finished)
+                storage.send(self.progress)
+                told_at = time.monotonic()
 
         history = loop.train(
             network, method, self.settings, self.seed, self.checkpoint, on_step, self.pause_at
@@ -167,5 +177,5 @@ class _Training:
                 # A resumed stage is counted at the pace of the steps that it had left.
                 "seconds": (times[-1] - times[0]) / timed * len(history) if timed else None,
             }
-            write_json(self.folder / SCRATCH / "summary.json", summary)
+            write_json(self.folder / SUMMARY, summary)
             model.save(target)

@@ -18,6 +18,7 @@ from adaptmt.experiments.sweeps.design import Design
 from adaptmt.experiments.sweeps.rungs import part_way
 from adaptmt.experiments.sweeps.space import Point
 from adaptmt.experiments.sweeps.trials import RECORD, Record, Trial
+from adaptmt.storage.access import fetched
 
 Finish = Callable[[Sequence[Step], dict[str, AdaptmtError] | None], None]  # as `execute` does
 Work = Generator[list[Step], None, None]  # yields the steps that it needs in order to go on
@@ -36,7 +37,7 @@ class Sweep:
     ) -> None:
         self.design, self.store, self._finish, self._on_news = design, store, finish, on_news
         self.record = design.new_record()
-        if (path := self.record.folder(store.output) / RECORD).exists():
+        if (path := fetched(self.record.folder(store.output) / RECORD)).exists():
             self.record = Record.open(path)
         self._failures: dict[str, AdaptmtError] = {}
         self._trials = {self._identity(each.point): each for each in self.record.trials}
@@ -62,8 +63,8 @@ class Sweep:
             for rung in range(len(trial.checks)):
                 for step in _goals_of(self.design, self._part_way(trial, rung)):
                     paused = step.translation.system.weights
-                    if isinstance(paused, Pause) and not self.store.is_done(paused.stage):
-                        self.store.discard(paused.stage)  # it holds only a checkpoint
+                    if isinstance(paused, Pause):
+                        self.store.drop_checkpoint(paused.stage)
             trial.status = "stopped"
             self._note(trial)
 
@@ -132,6 +133,8 @@ class Sweep:
             for step in steps:
                 if isinstance(step, Pause):  # scored by now, and as large as any model
                     self.store.discard(step)
+                    if self.store.is_done(step.stage):
+                        self.store.drop_checkpoint(step.stage)
             works = {number: works[number] for number in needs}
 
     def _work(self, trial: Trial, rung: int | None) -> Work:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from adaptmt.experiments.sweeps.space import Point, Settings
 from adaptmt.files import read_manifest, write_json
+from adaptmt.storage.access import fetched, send
 
 FORMAT = 1
 SWEEPS, RECORD, BEST = "sweeps", "sweep.json", "best.yaml"
@@ -76,6 +77,7 @@ class Record:
 
     def save(self, output: Path) -> None:
         write_json(self.folder(output) / RECORD, {"format": FORMAT} | asdict(self))
+        send(self.folder(output) / RECORD)
 
     @classmethod
     def open(cls, path: Path) -> "Record":
@@ -86,7 +88,7 @@ class Record:
 
 
 def records_in(output: Path) -> list[Record]:
-    return [Record.open(path) for path in sorted((output / SWEEPS).glob(f"*/{RECORD}"))]
+    return [Record.open(path) for path in sorted(fetched(output / SWEEPS).glob(f"*/{RECORD}"))]
 
 
 def text_of(key: str, value: object) -> str:

@@ -1,0 +1,29 @@
+"""The starter job files and search spaces, for `adaptmt init` and `adaptmt demo`."""
+
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+from adaptmt.files import atomic, below
+
+FOLDERS = ("jobs", "tune_spaces")
+
+
+def starters() -> Path:
+    """A wheel has them inside the package, and a checkout at its top."""
+    package = Path(str(files("adaptmt")))
+    return package / "starters" if (package / "starters").is_dir() else package.parents[1]
+
+
+def init(folder: Path) -> None:
+    originals = [x for name in FOLDERS for x in below(starters() / name) if x.suffix != ".pyc"]
+    copies = {folder / each.relative_to(starters()): each for each in originals}
+    missing = [each for each in copies if not each.exists()]
+    for copy in missing:
+        with atomic(copy) as draft:
+            shutil.copyfile(copies[copy], draft)
+    places = " and ".join(str(folder / name) for name in FOLDERS)
+    kept = len(copies) - len(missing)
+    print(
+        f"Wrote {len(missing)} files to {places}" + f", and left {kept} as they were" * bool(kept)
+    )

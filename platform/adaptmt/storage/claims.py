@@ -1,0 +1,215 @@
+"""Which job is working on what, for jobs that share an output.
+
+One file lists each running job with its claims. A job renews its entry while it lives.
+"""
+
+import json
+import logging
+import os
+import socket
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypedDict, TypeVar
+
+from filelock import FileLock, Timeout
+
+from adaptmt.errors import StorageError
+from adaptmt.files import full_disk_named, remove, write_lines
+from adaptmt.storage.access import is_stored, send, storage_of
+from adaptmt.storage.places import shown
+
+LEASE_SECONDS = 60
+RENEWALS_A_LEASE = 6
+EVERYTHING = "*"  # can be had only where no other job runs, and keeps new ones waiting
+
+log = logging.getLogger(__name__)
+
+
+class Holder(TypedDict):
+    who: str
+    until: float
+    claims: list[str]
+
+
+Holders = dict[str, Holder]  # by id
+Result = TypeVar("Result")
+
+
+class Claims:
+    """One job's. Entering it again is harmless, and leaving it for the last time frees them all."""
+
+    def __init__(self, folder: Path) -> None:
+        self._id, self._file = uuid.uuid4().hex, folder / "claims.json"
+        # Workers write only while they see this, so they share our storage and we hold our claims.
+        self.badge = folder / self._id
+        self._storage, self._depth, self._exits = storage_of(folder), 0, ExitStack()
+
+    def __enter__(self) -> Self:
+        if not self._depth:
+            with ExitStack() as exits:
+                self._join(exits)
+                self._exits = exits.pop_all()
+        self._depth += 1
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._exits.close()
+
+    def take(self, names: Sequence[str], most: int | None = None) -> list[str]:
+        """The first `most` that no living job has."""
+
+        def take(holders: Holders) -> list[str]:
+            own, wanted = self._own(holders), set(names)
+            for key, each in self._others(holders).items():
+                if _is_dead(key, each) and _withheld(each, wanted):
+                    self._evict(holders, key)
+            held = {x for each in self._others(holders).values() for x in _withheld(each, wanted)}
+            free = [name for name in dict.fromkeys(names) if name not in held][:most]
+            own["claims"] = sorted({*own["claims"], *free})
+            return free
+
+        return self._update(take)
+
+    def release(self, names: Sequence[str]) -> None:
+        def release(holders: Holders) -> None:
+            if own := holders.get(self._id):
+                own["claims"] = sorted(set(own["claims"]) - set(names))
+
+        # If this fails, so will the job, and its claims end with it.
+        with suppress(StorageError, OSError):
+            self._update(release)
+
+    @contextmanager
+    def holding(self, name: str, waiting_for: str | None = None) -> Iterator[None]:
+        with self:
+            while not self.take([name]):
+                if waiting_for:
+                    log.warning("Waiting for %s, in %s.", waiting_for, self.others_in_words())
+                    waiting_for = None
+                time.sleep(self._storage.poll_seconds)
+            try:
+                yield
+            finally:
+                self.release([name])
+
+    def renew(self) -> None:
+        """Fails if another job has taken over."""
+        self._update(lambda holders: self._own(holders).update({"until": _lease_end()}))
+
+    def others_in_words(self) -> str:
+        others = self._update(self._others).items()
+        return " and ".join(each["who"] for key, each in others if not _is_dead(key, each))
+
+    def _join(self, exits: ExitStack) -> None:
+        with full_disk_named(_pulse(self._id)):
+            exits.enter_context(FileLock(_pulse(self._id)))
+        exits.callback(self._leave)
+        write_lines(self.badge, [])
+        send(self.badge)
+        while not self._update(self._register):
+            time.sleep(self._storage.poll_seconds)
+        stop = threading.Event()
+
+        def keep_alive() -> None:
+            while not stop.wait(LEASE_SECONDS / RENEWALS_A_LEASE):
+                with suppress(StorageError, OSError):  # the job itself will meet it
+                    self.renew()
+
+        threading.Thread(target=keep_alive, daemon=True).start()
+        exits.callback(stop.set)
+
+    def _register(self, holders: Holders) -> bool:
+        for key, each in self._others(holders).items():
+            has_all = EVERYTHING in each["claims"]
+            if _is_running_here(key) is False or (has_all and _is_dead(key, each)):
+                self._evict(holders, key)
+            elif has_all:
+                return False
+        self._own(holders)
+        return True
+
+    def _leave(self) -> None:
+        with suppress(StorageError, OSError):  # then the pulse's lock tells that we are gone
+            self._update(lambda holders: self._evict(holders, self._id))
+
+    def _evict(self, holders: Holders, key: str) -> None:
+        self._storage.remove(self.badge.with_name(key))
+        holders.pop(key, None)
+
+    def _own(self, holders: Holders) -> Holder:
+        # With its badge still there, the entry was lost by a server that ignores conditions.
+        if self._id not in holders and not is_stored(self.badge):
+            raise StorageError(
+                f"this job gave no sign of life for {LEASE_SECONDS} s, so another has taken over "
+                "its steps. Running the command again continues it."
+            )
+        who = f"process {os.getpid()} on {socket.gethostname()}"
+        return holders.setdefault(self._id, Holder(who=who, until=_lease_end(), claims=[]))
+
+    def _others(self, holders: Holders) -> Holders:
+        return {key: each for key, each in holders.items() if key != self._id}
+
+    def _update(self, edit: Callable[[Holders], Result]) -> Result:
+        outcome: dict[str, Any] = {}
+
+        def changed(old: bytes) -> bytes:
+            holders: Holders = {}
+            with suppress(ValueError):  # empty, or cut short by a crash that ended its jobs too
+                holders = json.loads(old)
+            outcome.update(before=set(holders), result=edit(holders), after=set(holders))
+            return json.dumps(holders).encode() if holders or old else old
+
+        self._storage.change(self._file, changed)
+        for key in outcome["before"] - outcome["after"]:
+            with suppress(OSError):  # another user's
+                remove(_pulse(key))
+        return outcome["result"]
+
+
+def require_badge(badge: Path) -> None:
+    """On a worker."""
+    cause = "Give an `output` that every node has at the same path, or an s3:// URI."
+    try:
+        if is_stored(badge):
+            return
+    except (StorageError, OSError) as error:
+        cause = str(error)
+    node, output = socket.gethostname(), shown(badge.parents[2])
+    raise StorageError(f"{node}, a node of the cluster, does not see {output}. {cause}")
+
+
+def _lease_end() -> float:
+    return time.time() + LEASE_SECONDS
+
+
+def _withheld(holder: Holder, wanted: set[str]) -> set[str]:
+    return wanted & {EVERYTHING, *holder["claims"]}
+
+
+def _is_dead(key: str, holder: Holder) -> bool:
+    is_running = _is_running_here(key)
+    return time.time() > holder["until"] if is_running is None else not is_running
+
+
+def _is_running_here(key: str) -> bool | None:
+    """The system frees a dead process's lock at once. None for a job on another machine."""
+    if not _pulse(key).exists():
+        return None
+    try:
+        with FileLock(_pulse(key), timeout=0.1):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return None
+
+
+def _pulse(key: str) -> Path:
+    return Path(tempfile.gettempdir(), f"adaptmt-{Path(key).name}.lock")

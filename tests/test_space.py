@@ -1,0 +1,82 @@
+"""The space that a job will take, and giving it back."""
+
+import pytest
+
+import in_process
+from adaptmt.errors import AdaptmtError
+from adaptmt.experiments.space import Space
+from adaptmt.experiments.store import Store
+from adaptmt.files import write_lines
+from adaptmt.storage.access import delete, send
+from adaptmt.storage.places import shown
+from shell import ROOT, command
+
+
+@pytest.fixture
+def job(model_folder, output, without_ray):
+    settings = [f"model={model_folder('marian')}", "methods=[finetune]", "domains=[recipes]"]
+    return ["run", ROOT / "jobs/scd.yaml", *in_process.QUICK, *settings, f"output={shown(output)}"]
+
+
+def stored(output, pattern="*"):
+    """Below `steps`, without the claims."""
+    store = Store(output)
+    files = (each.relative_to(store.root) for each in store.storage.sizes(store.root))
+    return {each for each in files if each.parts[0] != ".jobs" and each.match(pattern)}
+
+
+def test_the_estimate_is_near_what_a_job_then_stores(model_folder, tmp_path):
+    job = [f"model={model_folder('flan-t5')}", "methods=[scd-plus,ewc,parallel-knn]"]
+    done = in_process.run(*job, "domains=[recipes,football]", f"output={tmp_path}")
+    space, sizes = Space(done.plan), Store(tmp_path).storage.sizes
+    for kinds in (["stage"], ["keys"], ["importance"], [""]):
+        steps = [step for step in done.plan.steps if step.kind.startswith(*kinds)]
+        actual = sum(sum(sizes(step.folder(done.root)).values()) for step in steps)
+        assert sum(map(space.of, steps)) == pytest.approx(actual, rel=0.25)
+
+
+def test_prune_keeps_what_any_job_needs_and_with_latest_the_last(job, output, monkeypatch):
+    def prune(*options):
+        return command("prune", shown(output), *options)
+
+    def interrupt(*_):
+        raise ZeroDivisionError
+
+    command(*job, "train.checkpoint_minutes=1e-9")
+    assert not stored(output, "checkpoint.pt")
+    command(*job, "seed=1")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("adaptmt.models.model.Model.save", interrupt)
+        command(*job, "seed=2", "train.checkpoint_minutes=1e-9")
+    needed = stored(output)
+    assert len(stored(output, "model.safetensors")) == 2 and stored(output, "checkpoint.pt")
+
+    committed = output / "steps" / min(stored(output, "losses.jsonl") & _committed(output)).parent
+    for stray in (output / "steps/stage-0/model/a", committed / "scratch/checkpoint.pt"):
+        write_lines(stray, ["x" * 999])
+        send(stray)
+    assert "--delete would free 2.0 kB" in prune() and len(stored(output) - needed) == 2
+    assert "Deleted 2.0 kB" in prune("--delete") and stored(output) == needed
+
+    with Store(output).claims, pytest.raises(AdaptmtError, match="is in use by process"):
+        prune("--latest", "--delete")
+    prune("--latest", "--delete")
+    assert len(stored(output, "model.safetensors")) == 1 and not stored(output, "checkpoint.pt")
+    monkeypatch.setattr(in_process.Runner, "__call__", interrupt)
+    command(*job, "seed=1")
+
+
+def _committed(output):
+    return {each.with_name("losses.jsonl") for each in stored(output, "manifest.json")}
+
+
+def test_prune_touches_nothing_that_it_has_no_record_of(job, output, tmp_path):
+    (tmp_path / "mine/steps").mkdir(parents=True)
+    with pytest.raises(AdaptmtError, match="is no output of a job"):
+        command("prune", tmp_path / "mine", "--delete")
+    command(*job, "methods=[base]")
+    delete(output / "jobs")  # as an earlier release left it
+    with pytest.raises(AdaptmtError, match="Run each job that you want to keep once more"):
+        command("prune", shown(output), "--delete")
+    command(*job, "methods=[base]")
+    assert "Nothing to prune" in command("prune", shown(output))
