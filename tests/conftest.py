@@ -11,6 +11,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_WAIT_POLICY"] = (
     "passive"  # or the threads of two test files spin against each other
 )
+os.environ["RAY_idle_worker_killing_time_threshold_ms"] = "600000"  # each start costs seconds
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(name, None)
 for name in [each for each in os.environ if each.startswith(("AWS_", "ADAPTMT_"))]:

@@ -71,7 +71,7 @@ def nodes_with_copies_of(uri, cluster):
 
 def lose_a_node(cluster, command, when, log, **options):
     with shell.background(*command, log=log, **options) as job:
-        shell.wait_for(lambda: when() or job.poll() is not None)
+        shell.wait_for(lambda: when() or job.poll() is not None, pause=0.3)
         assert job.poll() is None, log.read_text()
         cluster.tell("remove")
         job.wait(shell.TIMEOUT)

@@ -50,7 +50,7 @@ def job(model_folder, tmp_path_factory):
     with shell.background(*demo, "resources.workers=2", log=log, **options) as driver:
 
         def once(condition):
-            found = shell.wait_for(lambda: condition() or driver.poll() is not None, pause=0.05)
+            found = shell.wait_for(lambda: condition() or driver.poll() is not None, pause=0.2)
             assert driver.poll() is None, log.read_text()
             for each in shell.sockets_of(driver):
                 hosts.update(address.ip for address in (each.laddr, each.raddr) if address)

@@ -17,7 +17,7 @@ import ray
 import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchConfig
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from torch import distributed
 
@@ -25,6 +25,7 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.errands import Errand
 from adaptmt.runtime.resources import Allocation, NoRoom
 from adaptmt.runtime.teams import teams_for
+from adaptmt.runtime.trainer import Trainer
 
 # Ray would notice the end two seconds late, and start a watcher of preemptions that nothing asks.
 QUICK_START = {
@@ -48,7 +49,7 @@ def run(errands: list[Errand], allocation: Allocation) -> None:
     queues = [(team.ranks, ray.put(team.parts)) for team in teams]
     # Ray Train wants a folder, though we keep nothing there and no other node needs to see it.
     with tempfile.TemporaryDirectory(prefix="adaptmt-train-") as folder:
-        trainer = _Trainer(
+        trainer = Trainer(
             _train_stages,
             train_loop_config={"queues": queues, "allocation": allocation},
             scaling_config=ScalingConfig(
@@ -63,9 +64,6 @@ def run(errands: list[Errand], allocation: Allocation) -> None:
             trainer.fit()
         except TrainingFailedError as error:
             raise _cause_of(error) from None
-        except BaseException:
-            trainer.abandon()
-            raise
 
 
 def _cause_of(error: TrainingFailedError) -> Exception:
@@ -73,19 +71,6 @@ def _cause_of(error: TrainingFailedError) -> Exception:
         return NoRoom()
     failures = getattr(error, "worker_failures", {}).values()
     return next((each for each in failures if isinstance(each, AdaptmtError)), error)
-
-
-class _Trainer(TorchTrainer):
-    """Ray's own would take over Ctrl-C for good, wait for pending workers, and exit with 0."""
-
-    _controller: Any = None
-
-    def _register_sigint_handler(self, controller: Any) -> None:
-        self._controller = controller
-
-    def abandon(self) -> None:
-        if self._controller:
-            self._controller.abort.remote()
 
 
 def _train_stages(config: dict[str, Any]) -> None:
