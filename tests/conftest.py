@@ -7,16 +7,13 @@ import hypothesis
 import pytest
 
 # Before anything imports the libraries that read them.
-os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["OMP_WAIT_POLICY"] = (
-    "passive"  # or the threads of two test files spin against each other
-)
-os.environ["RAY_idle_worker_killing_time_threshold_ms"] = "600000"  # each start costs seconds
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
-    os.environ.pop(name, None)
-for name in [each for each in os.environ if each.startswith(("AWS_", "ADAPTMT_"))]:
-    del os.environ[name]
+for name in list(os.environ):
+    if name.startswith(("ADAPTMT_", "AWS_", "MLFLOW_", "RAY_ADDRESS")):
+        del os.environ[name]
 os.environ.update(
+    HF_HUB_OFFLINE="1",
+    OMP_WAIT_POLICY="passive",  # or the threads of two test files spin against each other
+    RAY_idle_worker_killing_time_threshold_ms="600000",  # each start of a worker costs seconds
     AWS_ENDPOINT_URL="http://127.0.0.1:1",  # until a test starts a server
     AWS_ACCESS_KEY_ID="tester",
     AWS_SECRET_ACCESS_KEY="an-s3-secret",

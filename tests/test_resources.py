@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,9 @@ from hypothesis import strategies as st
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Resources
 from adaptmt.experiments.step import Part
+from adaptmt.experiments.store import Store
 from adaptmt.runtime.resources import Allocation, allocate, launchable_nodes
+from adaptmt.runtime.runner import RayRunner
 from adaptmt.runtime.teams import teams_for
 from shell import ROOT
 
@@ -72,3 +76,22 @@ def test_every_worker_and_stage_is_in_one_team_that_has_batches_for_all(sizes, w
     assert [rank for team in teams for rank in team.ranks] == list(range(workers))
     assert sorted(part.target for team in teams for part in team.parts) == list(range(len(parts)))
     assert all(len(team.ranks) <= part.workers for team in teams for part in team.parts)
+
+
+@pytest.mark.parametrize(
+    ("running", "is_retry", "workers", "waits_for_a_launch"),
+    [(3, False, 6, True), (3, True, 3, False), (0, True, 6, True)],
+)
+def test_a_wave_asks_the_autoscaler_first_and_then_makes_do_but_never_without_gpus(
+    running, is_retry, workers, waits_for_a_launch, tmp_path
+):
+    cluster = SimpleNamespace(
+        is_private=False,
+        launchable=GPUS,
+        running=lambda: dict(enumerate([{"CPU": 4}, *GPUS[1 : running + 1]])),
+        require_sight_of=lambda badge: None,
+    )
+    runner = RayRunner(Resources(workers=6), cluster, Store(tmp_path))
+    allocation = runner._allocation([Part(tmp_path, print, workers=16)], is_retry)
+    assert allocation == Allocation(workers, cpus=1, gpus=1)
+    assert (allocation.patience > 60) == waits_for_a_launch

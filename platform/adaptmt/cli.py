@@ -87,7 +87,9 @@ def sweep(
     job: JobArgument,
     space: Annotated[Path, Option(metavar="SPACE.yaml", help="Such as those in tune_spaces/.")],
     overrides: OverridesArgument = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count the trials, and run none.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count the trials and their space, and run none.")
+    ] = False,
 ) -> None:
     """Search for a job's best settings on dev, and write them to best.yaml."""
     from adaptmt.commands.sweep import sweep

@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from adaptmt.commands import tables
 from adaptmt.commands.console import console
 from adaptmt.commands.execution import Workers
@@ -29,9 +31,10 @@ from adaptmt.tracking.trials import log_trials
 def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     design = Design(job_file, space_file, overrides)
     console().print(_outline(design))
-    if dry_run:
-        return
     store = Store(design.job.output)
+    if dry_run:
+        console().print(f"Its trials would add about {decimal(design.bytes_needed(store))}.")
+        return
     runs = Runs(store.output, store.claims)
     models = [model for plan in design.corner_plans for model in plan.models]
 

@@ -9,10 +9,10 @@ from statistics import fmean, stdev
 from rich.filesize import decimal
 
 from adaptmt.commands.console import print_table
+from adaptmt.experiments.footprint import Footprint
 from adaptmt.experiments.job import SEQUENTIAL_METHODS
 from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.results import Row
-from adaptmt.experiments.space import Space
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store
@@ -31,17 +31,20 @@ HEADINGS = {
 
 
 def print_plan(plan: Plan, store: Store) -> None:
-    space, by_kind = Space(plan), defaultdict[str, list[Step]](list)
+    footprint, by_kind = Footprint(plan), defaultdict[str, list[Step]](list)
     for step in plan.steps:
         by_kind[step.kind].append(step)
     rows = []
     for kind, steps in (by_kind | {"all": plan.steps}).items():
         to_do = [step for step in steps if not store.is_done(step)]
-        counts, size = (len(steps), len(steps) - len(to_do), len(to_do)), sum(map(space.of, to_do))
+        counts, size = (
+            (len(steps), len(steps) - len(to_do), len(to_do)),
+            sum(map(footprint.of, to_do)),
+        )
         rows.append([kind, *map(str, counts), decimal(size) if size else ""])
     print_table("Steps", ["kind"], ["planned", "done", "to do", "space"], rows)
     if stages := [step for step in to_do if isinstance(step, Stage)]:
-        most = max(map(space.of_checkpoint, stages))
+        most = max(map(footprint.of_checkpoint, stages))
         print(f"Each stage in training takes up to {decimal(most)} more, for its checkpoint.")
     if to_do and not copies_above(store.output):
         folder = next(filter(Path.exists, (store.output, *store.output.parents)))

@@ -21,7 +21,7 @@ from adaptmt.storage.access import is_stored
 from adaptmt.storage.claims import require_badge
 from adaptmt.storage.places import WORKERS, cache, copies_above, shown
 
-MODELS = "models"
+LENT = "lent"  # a kind of folder beside the steps
 
 
 @dataclass(frozen=True)
@@ -111,13 +111,13 @@ class Dispatcher:
         return self._lent[source]
 
     def _lend(self, source: ModelSource) -> Path:
-        folder, storage = self._store.output / MODELS / source.identity()[:20], self._store.storage
-        sizes = storage.sizes(folder)
+        folder = self._store.root / f"{LENT}-{source.identity()[:20]}" / "model"
+        sizes = self._store.storage.sizes(folder)
         for original in source.files():
             if sizes.get(folder / original.name) != original.stat().st_size:
                 with atomic(folder / original.name) as draft:
                     shutil.copyfile(original, draft)
-                storage.send(folder / original.name)
+                self._store.storage.send(folder / original.name)
         return folder
 
 

@@ -1,5 +1,6 @@
 """Finding what an output holds that no job in its ledger needs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,11 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adaptmt.errors import DamagedError
-from adaptmt.experiments.errands import MODELS
+from adaptmt.experiments.errands import LENT
 from adaptmt.experiments.ledger import Entry
-from adaptmt.experiments.store import MANIFEST, Store, is_working_file
+from adaptmt.experiments.store import MANIFEST, STEPS, Store, is_working_file
 from adaptmt.files import is_draft, read_json
 from adaptmt.storage.folder import Wanted
+
+# Whatever else lies among the steps is someone's own. Earlier releases left the hidden folders.
+OURS = re.compile(r"[a-z]+-[0-9a-f]{20}|\.(train|tune)-\w+")
+LEFT_OVER = "left by an interruption"
 
 
 class Item(NamedTuple):
@@ -23,17 +28,22 @@ class Item(NamedTuple):
 class Inventory:
     def __init__(self, store: Store) -> None:
         self._store, self._files = store, defaultdict[str, dict[Path, int]](dict)
+        self._drafts: dict[Path, int] = {}  # outside the steps
         store.storage.survey(store.root, lambda file: file.name == MANIFEST)
-        for path, size in store.storage.sizes(store.root).items():
-            if not path.is_relative_to(store.claims.badge.parent):
-                self._files[path.relative_to(store.root).parts[0]][path] = size
+        for path, size in store.storage.sizes(store.output).items():
+            top, *below = path.relative_to(store.output).parts
+            if top == STEPS and OURS.fullmatch(below[0]):
+                self._files[below[0]][path] = size
+            elif is_draft(path) and path.parent == store.output:
+                self._drafts[path] = size
 
     def size_of(self, steps: Iterable[str]) -> int:
         return sum(sum(self._files.get(name, {}).values()) for name in steps)
 
     def spare(self, kept: Iterable[Entry]) -> list[Item]:
         """Largest first. A step that has yet to commit keeps its parts and its checkpoint."""
-        needed, items = {name for each in kept for name in each.steps}, []
+        needed = {name for each in kept for name in each.steps}
+        items = [Item(path, size, LEFT_OVER) for path, size in self._drafts.items()]
         for name, files in self._files.items():
             folder = self._store.root / name
             if name not in needed:
@@ -43,17 +53,14 @@ class Inventory:
             sizes = Counter[Path]()
             for path in filter(is_left_over, files):
                 sizes[_top_of(path, is_left_over)] += files[path]
-            items += [Item(path, size, "left by an interruption") for path, size in sizes.items()]
-        if lent := self._store.storage.sizes(self._store.output / MODELS):
-            what = "copies of model folders for the nodes"
-            items.append(Item(self._store.output / MODELS, sum(lent.values()), what))
+            items += [Item(path, size, LEFT_OVER) for path, size in sizes.items()]
         return sorted(items, key=lambda item: -item.size)
 
     def _label(self, folder: Path) -> str:
         with suppress(DamagedError):
             if folder / MANIFEST in self._files[folder.name]:
                 return read_json(folder / MANIFEST)["label"]
-        return "unfinished"
+        return "a copy of a model, for the nodes" if folder.name.startswith(LENT) else "unfinished"
 
 
 def _top_of(path: Path, is_left_over: Wanted) -> Path:

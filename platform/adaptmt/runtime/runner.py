@@ -54,7 +54,8 @@ class RayRunner:
                 return library.run(errands, allocation)
             except NoRoom:
                 self._short_until = time.monotonic() + SHORTAGE_SECONDS
-                log.warning("Waiting for room for %d training workers.", allocation.workers)
+                if not is_retry:
+                    log.warning("The cluster has no room for all the workers yet. Still trying.")
             except Exception as error:  # those of Ray Train have no base in common with Ray's
                 self._store.claims.renew()  # a lost claim would be the real cause
                 cause = error.cause if isinstance(error, RayTaskError) else error

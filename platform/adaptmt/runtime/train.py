@@ -79,6 +79,8 @@ def _train_stages(config: dict[str, Any]) -> None:
     ranks, queue = next(each for each in config["queues"] if rank in each[0])
     for errand in ray.get(queue):
         errand.run_in_team(leads=rank == ranks[0])
+    if len(ranks) > 1:
+        distributed.destroy_process_group()
 
 
 @dataclass

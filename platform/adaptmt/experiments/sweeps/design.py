@@ -1,17 +1,22 @@
 """What a job and a space make together: the job at each point, and how the search will go."""
 
 import logging
+import random
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.experiments.footprint import Footprint
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.job_file import Entries, Entry, job_from, only_method, overridden, plain
 from adaptmt.experiments.plans.course import Course, Measurement
 from adaptmt.experiments.plans.job import Plan, plan_job
 from adaptmt.experiments.plans.syllabus import Opened, Syllabus
 from adaptmt.experiments.step import digest
+from adaptmt.experiments.store import Store
 from adaptmt.experiments.submitted import lasting
 from adaptmt.experiments.sweeps.rungs import own_stages
 from adaptmt.experiments.sweeps.space import Point
@@ -22,6 +27,7 @@ from adaptmt.knn.gate_fitting import GateSettings
 RETRIEVAL_KEYS = ("knn.lambda", "knn.k", "knn.tau")
 ON_DEV = ["eval.splits=[dev]", "eval.stages=last"]
 PLACES = ("output", "resources", "data", "general", "continues", "model", "reverse_model")
+SAMPLED_TRIALS = 8
 
 log = logging.getLogger(__name__)
 
@@ -127,6 +133,19 @@ class Design:
         if names := self.settings.domains:
             return [each for each in kept if any(_is_of(each.domain, name) for name in names)]
         return [each for each in kept if each.domain in course.learnt_at]
+
+    def bytes_needed(self, store: Store) -> int:
+        """If no trial is stopped. Those beyond a sample add as much as its later half did."""
+        count = min(self.trial_count, SAMPLED_TRIALS)
+        points = self.points() if self.search == "grid" else self.searched.sample(count, 0)
+        footprint, sizes, totals = Footprint(self.corner_plans[0]), dict[str, int](), []
+        for point in random.Random(0).sample(points, min(count, len(points))):
+            sizes |= {
+                x.name: footprint.of(x) for x in self.plan(point).steps if not store.is_done(x)
+            }
+            totals.append(sum(sizes.values()))
+        growth = [after - before for before, after in pairwise(totals)][len(totals) // 2 - 1 :]
+        return round(totals[-1] + fmean(growth or [0]) * (self.trial_count - len(totals)))
 
     def new_record(self) -> Record:
         axes = [(axis.keys, repr(axis.values)) for axis in self.space.axes]

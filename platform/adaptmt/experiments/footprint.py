@@ -17,6 +17,7 @@ from adaptmt.experiments.steps.training import ModelStep, Stage
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.knn.approximate import MAX_SCALAR_KEYS
 from adaptmt.knn.indexing import MAX_EXACT_KEYS
+from adaptmt.models.source import SMALL_FILES
 from adaptmt.models.vocabulary import Vocabulary
 
 SAMPLED_LINES = 200
@@ -24,7 +25,7 @@ MANIFEST_BYTES, LOSS_ROW_BYTES = 1000, 100
 TEXT_BYTES, ID_BYTES, CODE_BYTES = 5, 8, 64  # for each token
 
 
-class Space:
+class Footprint:
     """In bytes. The reverse model's keys are counted as those of the forward model."""
 
     def __init__(self, plan: Plan) -> None:
@@ -87,4 +88,5 @@ class Space:
 
     @cached_property
     def _tokenizer_bytes(self) -> int:
-        return sum(each.stat().st_size for each in self._source.small_files().glob("*.json"))
+        folder = self._source.small_files()
+        return sum(each.stat().st_size for name in SMALL_FILES for each in folder.glob(name))

@@ -4,8 +4,9 @@ import pytest
 
 import in_process
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.space import Space
+from adaptmt.experiments.footprint import Footprint
 from adaptmt.experiments.store import Store
+from adaptmt.experiments.sweeps.design import Design
 from adaptmt.files import write_lines
 from adaptmt.storage.access import delete, send
 from adaptmt.storage.places import shown
@@ -25,14 +26,29 @@ def stored(output, pattern="*"):
     return {each for each in files if each.parts[0] != ".jobs" and each.match(pattern)}
 
 
+def test_the_estimate_knows_the_size_of_every_family(family, model_folder, tmp_path):
+    plan = in_process.plan(f"model={model_folder(family)}", f"output={tmp_path}")
+    stage = next(step for step in plan.steps if step.kind == "stage")
+    actual = sum(each.stat().st_size for each in model_folder(family).glob("*.*"))
+    assert Footprint(plan).of(stage) == pytest.approx(actual, rel=0.25)
+
+
 def test_the_estimate_is_near_what_a_job_then_stores(model_folder, tmp_path):
     job = [f"model={model_folder('flan-t5')}", "methods=[scd-plus,ewc,parallel-knn]"]
     done = in_process.run(*job, "domains=[recipes,football]", f"output={tmp_path}")
-    space, sizes = Space(done.plan), Store(tmp_path).storage.sizes
+    footprint, sizes = Footprint(done.plan), Store(tmp_path).storage.sizes
     for kinds in (["stage"], ["keys"], ["importance"], [""]):
         steps = [step for step in done.plan.steps if step.kind.startswith(*kinds)]
         actual = sum(sum(sizes(step.folder(done.root)).values()) for step in steps)
-        assert sum(map(space.of, steps)) == pytest.approx(actual, rel=0.25)
+        assert sum(map(footprint.of, steps)) == pytest.approx(actual, rel=0.25)
+
+
+def test_a_sweeps_dry_run_counts_a_model_for_each_trial(model_folder, tmp_path):
+    job = [f"model={model_folder('t5')}", f"output={tmp_path}", "domains=[recipes,football]"]
+    space = ROOT / "tune_spaces/alpha_beta.yaml"
+    design = Design(ROOT / "jobs/scd.yaml", space, [*in_process.QUICK, *job])
+    model = sum(each.stat().st_size for each in model_folder("t5").glob("*.*"))
+    assert design.bytes_needed(Store(tmp_path)) == pytest.approx((25 + 2) * model, rel=0.25)
 
 
 def test_prune_keeps_what_any_job_needs_and_with_latest_the_last(job, output, monkeypatch):
@@ -48,11 +64,13 @@ def test_prune_keeps_what_any_job_needs_and_with_latest_the_last(job, output, mo
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("adaptmt.models.model.Model.save", interrupt)
         command(*job, "seed=2", "train.checkpoint_minutes=1e-9")
+    write_lines(output / "steps/my notes", [])
+    send(output / "steps/my notes")
     needed = stored(output)
     assert len(stored(output, "model.safetensors")) == 2 and stored(output, "checkpoint.pt")
 
     committed = output / "steps" / min(stored(output, "losses.jsonl") & _committed(output)).parent
-    for stray in (output / "steps/stage-0/model/a", committed / "scratch/checkpoint.pt"):
+    for stray in (output / f"steps/stage-{20 * '0'}/model/a", committed / "scratch/checkpoint.pt"):
         write_lines(stray, ["x" * 999])
         send(stray)
     assert "--delete would free 2.0 kB" in prune() and len(stored(output) - needed) == 2
