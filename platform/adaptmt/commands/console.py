@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -50,7 +50,8 @@ def noise_to(log: Path) -> Iterator[None]:
 
     def point(descriptors: list[int]) -> None:
         for number, stream in ((1, sys.stdout), (2, sys.stderr)):
-            stream.flush()
+            with suppress(OSError):  # the log's disk may be full, which the user must get to read
+                stream.flush()
             os.dup2(descriptors[number - 1], number)
 
     console()

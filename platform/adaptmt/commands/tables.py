@@ -37,10 +37,8 @@ def print_plan(plan: Plan, store: Store) -> None:
     rows = []
     for kind, steps in (by_kind | {"all": plan.steps}).items():
         to_do = [step for step in steps if not store.is_done(step)]
-        counts, size = (
-            (len(steps), len(steps) - len(to_do), len(to_do)),
-            sum(map(footprint.of, to_do)),
-        )
+        counts = len(steps), len(steps) - len(to_do), len(to_do)
+        size = sum(map(footprint.of, to_do))
         rows.append([kind, *map(str, counts), decimal(size) if size else ""])
     print_table("Steps", ["kind"], ["planned", "done", "to do", "space"], rows)
     if stages := [step for step in to_do if isinstance(step, Stage)]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import regex
 
-from adaptmt.fidelity.spans import Span, markup_in, replaced
+from adaptmt.fidelity.spans import Span, blanked, markup_in
 from adaptmt.locales import plain
 from adaptmt.models.vocabulary import Vocabulary
 
@@ -39,7 +39,7 @@ class Alphabet:
         markup, lost = markup_in(line), set(filter(self._is_lost, set(line)))
         if not lost:
             return markup
-        rest = replaced(line, ((x.start, x.end, " " * len(x.text)) for x in markup))
+        rest = blanked(line, markup)
         is_marked = [False] * len(rest)
         for start, end in self._lost_in(rest, lost):
             is_marked[start:end] = [True] * (end - start)

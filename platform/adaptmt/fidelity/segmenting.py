@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from adaptmt.fidelity.spans import Span, markup_in, replaced
+from adaptmt.fidelity.spans import Span, blanked, markup_in, replaced
 from adaptmt.locales import plain
 
 # Quotations and brackets are kept whole up to this length.
@@ -23,8 +23,8 @@ def sentences_of(line: str, language: str) -> list[str]:
     if len(line) <= MOST_CHARACTERS and not _MAY_END.search(line):
         return [line]
     markup = markup_in(line)
-    blanked = ((x.start, x.end, (" " if x.kind == "tag" else "X") * len(x.text)) for x in markup)
-    text, cuts = replaced(line, blanked), [0]
+    fills = ((x.start, x.end, (" " if x.kind == "tag" else "X") * len(x.text)) for x in markup)
+    text, cuts = replaced(line, fills), [0]
     for end in [*_ends(text, language), len(text)]:
         start = cuts[-1]
         if end - start > LONG_CHARACTERS:
@@ -56,7 +56,7 @@ def _ends(text: str, language: str) -> list[int]:
 
 def _shortened(cuts: Sequence[int], line: str, markup: Sequence[Span]) -> list[int]:
     """With more cuts, between words. Restoring spans takes time in the square of their number."""
-    text, found = replaced(line, ((x.start, x.end, "X" * len(x.text)) for x in markup)), [0]
+    text, found = blanked(line, markup, "X"), [0]
     for end in cuts[1:]:
         while (space := text.find(" ", found[-1] + MOST_CHARACTERS, end)) > 0:
             found.append(space)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adaptmt.fidelity.spans import Span, replaced, unpaired
+from adaptmt.fidelity.spans import Span, blanked, unpaired
 
 BEFORE, AFTER = SIDES = 0, 1
 
@@ -31,7 +31,7 @@ class Sentence(NamedTuple):
     @property
     def bare(self) -> str:
         """With its spans blanked out."""
-        return replaced(self.text, ((x.start, x.end, " " * len(x.text)) for x in self.spans))
+        return blanked(self.text, self.spans)
 
     def around(self, translation: str) -> str:
         return self.opening + translation + self.closing

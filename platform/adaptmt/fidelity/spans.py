@@ -65,6 +65,10 @@ def unpaired(spans: Iterable[Span]) -> list[Span]:
     return left
 
 
+def blanked(text: str, spans: Iterable[Span], fill: str = " ") -> str:
+    return replaced(text, ((each.start, each.end, fill * len(each.text)) for each in spans))
+
+
 def replaced(text: str, changes: Iterable[tuple[int, int, str]]) -> str:
     """Each change is a start, an end, and what goes there. They are in order."""
     parts, position = [], 0

@@ -12,7 +12,7 @@ from adaptmt.knn.approximate import ApproximateIndex
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.exact import ExactIndex
 from adaptmt.knn.indexing import chunks_of
-from adaptmt.knn.sources import Sources, signatures, similarity
+from adaptmt.knn.sources import Sources, signatures
 from adaptmt.knn.space import transform_of
 from adaptmt.knn.trust import FUZZY_MATCH
 from adaptmt.models.batch import Tokens
@@ -64,9 +64,9 @@ class Retriever:
             return {each: each for each in sentences if hash(each) in self._source_hashes}
         numbers = {}
         for text, signature in zip(sentences, signatures([*sentences.values()]), strict=True):
-            best, number = similarity(self.sources.signatures, signature.to(self.device)).max(0)
+            best, number = self.sources.closest(signature.to(self.device))
             if best >= FUZZY_MATCH[0]:
-                numbers[text] = int(number)
+                numbers[text] = number
         pairs = self.datastore.pairs_at(set(numbers.values())) if numbers else {}
         return {text: pairs[number][0][0] for text, number in numbers.items()}
 

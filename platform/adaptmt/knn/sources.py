@@ -80,9 +80,10 @@ class Sources:
         by_token = kept.repeat_interleave(self.lengths)
         return Sources(self.tokens[by_token], self.lengths[kept], self.signatures[kept])
 
-    def closest(self, signature: Tensor) -> float:
-        """The similarity of the stored source that is most like this one."""
-        return float(similarity(self.signatures, signature).max())
+    def closest(self, signature: Tensor) -> tuple[float, int]:
+        """The similarity of the stored source that is most like this one, and its pair's number."""
+        best, number = similarity(self.signatures, signature).max(0)
+        return float(best), int(number)
 
     def typicality(self, sentence: Tokens, left_out: Sequence[int] = ()) -> float:
         """The mean log of how much commoner a sentence's tokens are here than in text at large.

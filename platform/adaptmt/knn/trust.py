@@ -22,7 +22,7 @@ def trust(
     best = max((x for x, willing in zip(typicality, alone, strict=True) if willing), default=0.0)
     found = [x * _ramp(y, (best - RIVALRY, best)) for x, y in zip(alone, typicality, strict=True)]
     return [
-        each if each == 1 else max(each, _ramp(sources.closest(signature), FUZZY_MATCH))
+        each if each == 1 else max(each, _ramp(sources.closest(signature)[0], FUZZY_MATCH))
         for each, (sources, _) in zip(found, stores, strict=True)
     ]
 

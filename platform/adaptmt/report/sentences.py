@@ -14,9 +14,7 @@ from adaptmt.report.section import Section
 from adaptmt.report.tables import Cell, Number, Table
 
 CASES = 3  # that got worse, and as many that got better, for each method
-FULL_LENGTH = (
-    60  # characters. Shorter sentences count for less, or single words would fill the list
-)
+FULL_LENGTH = 60  # characters. Shorter ones count for less, or single words would fill the list
 MOST_OTHERS = 4
 
 Marked = list[tuple[str, bool]]  # runs of words, and whether the other version lacks each

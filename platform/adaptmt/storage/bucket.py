@@ -5,7 +5,7 @@ import random
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -22,7 +22,7 @@ from adaptmt.errors import StorageError
 from adaptmt.storage.folder import Folder, Wanted, within
 from adaptmt.storage.places import shown
 
-TRANSFERS = 8
+TRANSFERS, LARGE_BYTES = 8, 2**24
 GONE = ("404", "NoSuchKey")
 OUTRUN = ("PreconditionFailed", "ConditionalRequestConflict")
 
@@ -83,7 +83,9 @@ class Bucket(Folder):
                 file.flush()
                 versions[path].mark(draft)
 
-        _side_by_side(get, (each for each, known in versions.items() if not known.is_at(each)))
+        _for_each(
+            get, {each: known.size for each, known in versions.items() if not known.is_at(each)}
+        )
 
     def send(self, path: Path) -> None:
         def put(path: Path) -> None:
@@ -94,14 +96,17 @@ class Bucket(Folder):
 
         stored = self._list(path) if path.is_dir() else {}
         kept = {each for each, version in stored.items() if version.is_at(each)}
-        _side_by_side(put, (x for x in files.below(path) if not (x in kept or files.is_draft(x))))
+        here = super().sizes(path)
+        _for_each(
+            put, {k: size for k, size in here.items() if not (k in kept or files.is_draft(k))}
+        )
 
     def remove(self, *paths: Path) -> None:
         def delete(path: Path) -> None:
             with self._asking(path):
                 self._s3.delete_object(**self._address(path))
 
-        _side_by_side(delete, filter(within(paths), self._list_all(paths)))
+        _for_each(delete, dict.fromkeys(filter(within(paths), self._list_all(paths)), 0))
         super().remove(*paths)
 
     def change(self, path: Path, changed: Callable[[bytes], bytes]) -> None:
@@ -140,26 +145,27 @@ class Bucket(Folder):
         try:
             yield
         except (Boto3Error, BotoCoreError, ClientError) as error:
-            if (
-                not isinstance(error, ClientError)
-                or error.response["Error"]["Code"] not in harmless
-            ):
+            code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
+            if code not in harmless:
                 raise StorageError(shown(f"{path}: {error}")) from None
 
 
 @cache
 def _client() -> Any:
     retries = {"mode": "standard", "total_max_attempts": int(os.getenv("AWS_MAX_ATTEMPTS") or 6)}
-    config = Config(retries=retries, connect_timeout=10, max_pool_connections=10 * TRANSFERS)
+    config = Config(retries=retries, connect_timeout=10, max_pool_connections=3 * TRANSFERS)
     try:
         return boto3.client("s3", config=config)
     except (BotoCoreError, ValueError) as error:
         raise StorageError(shown(f"S3 is not set up: {error}")) from None
 
 
-def _side_by_side(work: Callable[[Path], None], paths: Iterable[Path]) -> None:
+def _for_each(work: Callable[[Path], None], sizes: dict[Path, int]) -> None:
+    """boto3 itself spreads a large file over threads, and lets Ctrl-C end it."""
     pool = ThreadPoolExecutor(TRANSFERS)
     try:
-        list(pool.map(work, paths))
+        list(pool.map(work, [path for path, size in sizes.items() if size < LARGE_BYTES]))
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
+    for path in (path for path, size in sizes.items() if size >= LARGE_BYTES):
+        work(path)

@@ -9,6 +9,8 @@ from adaptmt.errors import require
 SCHEME = "s3://"
 # A node's workers have copies of their own, which may be evicted.
 DRIVER, WORKERS = "s3", "workers"
+USER_AND_PASSWORD = re.compile(r"(?:(?<=://)|(?<=\bs3:/))[^\s/:]*(?::\S*)?@")
+SECRET_IN_QUERY = re.compile(r"(?i)([?&][\w-]*(?:key|password|secret|signature|token)\w*=)[^&\s]+")
 
 
 def cache() -> Path:
@@ -24,7 +26,7 @@ def located(place: str | os.PathLike[str]) -> Path:
     scheme, *names = path.parts
     require(scheme.lower() == "s3:", f"{scheme}// is not supported: give a path or an s3:// URI.")
     require(
-        bool(names and re.fullmatch(r"\w[\w.-]*", names[0])) and not re.search(r"\?", str(path)),
+        bool(names and re.fullmatch(r"\w[\w.-]*", names[0])) and "?" not in str(path),
         "write s3://BUCKET/PATH, and leave credentials to the AWS_* variables or to a role.",
     )
     require(".." not in names, "an s3:// URI cannot hold `..`.")
@@ -56,10 +58,7 @@ def shown(text: object) -> str:
 
 
 def without_credentials(text: str) -> str:
-    text = re.sub(r"(?i)(?:(?<=://)|(?<=\bs3:/))[^\s/:@]*(?::\S*)?@", "", text)
-    return re.sub(
-        r"(?i)([?&][\w-]*(?:key|password|secret|signature|token)\w*=)[^&\s]+", r"\1", text
-    )
+    return SECRET_IN_QUERY.sub(r"\1", USER_AND_PASSWORD.sub("", text))
 
 
 def _is_uri(path: Path) -> bool:

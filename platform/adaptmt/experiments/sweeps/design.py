@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from statistics import fmean
 
@@ -140,9 +140,8 @@ class Design:
         points = self.points() if self.search == "grid" else self.searched.sample(count, 0)
         footprint, sizes, totals = Footprint(self.corner_plans[0]), dict[str, int](), []
         for point in random.Random(0).sample(points, min(count, len(points))):
-            sizes |= {
-                x.name: footprint.of(x) for x in self.plan(point).steps if not store.is_done(x)
-            }
+            to_do = filterfalse(store.is_done, self.plan(point).steps)
+            sizes |= {step.name: footprint.of(step) for step in to_do}
             totals.append(sum(sizes.values()))
         growth = [after - before for before, after in pairwise(totals)][len(totals) // 2 - 1 :]
         return round(totals[-1] + fmean(growth or [0]) * (self.trial_count - len(totals)))
