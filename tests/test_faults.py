@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 import in_process
 import outputs
 import shell
+from adaptmt.commands.run import finish
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, StorageError
 from adaptmt.experiments.steps.retrieval import Keys
@@ -140,6 +141,25 @@ def test_mlflow_catches_up_after_an_outage_and_no_password_gets_out(
         outputs.logged_steps(tmp_path / x / "mlflow.db") for x in ("never", "part-way")
     )
     assert whole == mended and {status for status, _ in whole.values()} == {"FINISHED"}
+
+
+def test_an_interrupted_job_is_marked_so_and_continues_in_the_same_runs(
+    job, without_ray, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    overrides = [*in_process.QUICK, *job, "methods=[base,finetune]", f"output={tmp_path}"]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Model, "save", interrupt)
+        finish(ROOT / "jobs/scd.yaml", overrides)
+    before = outputs.tracked(tmp_path / "mlflow.db")
+    assert [before[name].status for name in ("scd", "base")] == ["KILLED", "FINISHED"]
+    finish(ROOT / "jobs/scd.yaml", overrides)
+    after = outputs.tracked(tmp_path / "mlflow.db")
+    assert {k: (x.id, x.status) for k, x in after.items()} == {
+        name: (run.id, "FINISHED") for name, run in before.items()
+    }
 
 
 @pytest.mark.parametrize("sample", [False, True])

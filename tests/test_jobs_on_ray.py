@@ -4,8 +4,10 @@ import ipaddress
 import json
 import shutil
 from collections import Counter
+from contextlib import suppress
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import sacrebleu
 
@@ -19,6 +21,7 @@ from adaptmt.knn.datastore import Datastore
 from outputs import tracked
 from shell import ROOT, command, results_of
 
+BUSY_ACTOR, TRAIN_WORKER = r"ray::MapWorker.*\.submit", "ray::RayTrainWorker"
 STEPS = 30
 SETTINGS = [
     *in_process.QUICK,
@@ -50,19 +53,30 @@ def job(model_folder, tmp_path_factory):
     with shell.background(*demo, "resources.workers=2", log=log, **options) as driver:
 
         def once(condition):
-            found = shell.wait_for(lambda: condition() or driver.poll() is not None, pause=0.2)
+            shell.wait_for(lambda: condition() or driver.poll() is not None, pause=0.2)
             assert driver.poll() is None, log.read_text()
+
+        def kill_beside(title, victim=None):
+            """Those workers stand still meanwhile, so that their step cannot end first."""
+            workers = shell.titled(driver, title)
+            for each in workers:
+                each.suspend()
             for each in shell.sockets_of(driver):
                 hosts.update(address.ip for address in (each.laddr, each.raddr) if address)
-            return found
+            (victim or workers.pop()).kill()
+            for each in workers:
+                with suppress(psutil.NoSuchProcess):
+                    each.resume()
+            return workers
 
-        once(lambda: shell.titled(driver, r"ray::MapWorker.*\.submit"))[0].kill()
+        once(lambda: shell.titled(driver, BUSY_ACTOR))
+        kill_beside(BUSY_ACTOR)
         once(checkpoints)
-        shell.titled(driver, "ray::RayTrainWorker")[0].kill()
+        kill_beside(TRAIN_WORKER)
         once(lambda: list(output.glob("steps/teaching-*/manifest.json")))
+        family = shell.family_of(driver)
         once(checkpoints)  # of the last stage, which has both workers
-        family, team = shell.family_of(driver), shell.titled(driver, "ray::RayTrainWorker")
-        driver.kill()
+        team = kill_beside(TRAIN_WORKER, driver)
         orphans = shell.survivors(team)
         shell.end(family)
     assert len(team) == 2 and checkpoints() and not (output / "results.jsonl").exists()
@@ -87,7 +101,7 @@ def test_the_results_are_those_of_an_undisturbed_run(job, without_ray, tmp_path)
     assert outputs.differences(job.output, tmp_path) < 1e-4  # two workers round otherwise
     for path in job.output.glob("steps/*/**/*.safetensors"):
         step = job.output.joinpath(*path.relative_to(job.output).parts[:2])
-        if "scd" not in json.loads((step / "manifest.json").read_bytes())["label"][:3]:
+        if not json.loads((step / "manifest.json").read_bytes())["label"].startswith("scd"):
             assert path.read_bytes() == (tmp_path / path.relative_to(job.output)).read_bytes()
     assert outputs.logged_steps(job.output / "mlflow.db") == outputs.logged_steps(
         tmp_path / "mlflow.db"

@@ -47,7 +47,7 @@ def run(errands: list[Errand], allocation: Allocation) -> None:
     os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(allocation.patience)
     teams = teams_for(errands, allocation.workers)
     queues = [(team.ranks, ray.put(team.parts)) for team in teams]
-    # Ray Train wants a folder, though we keep nothing there and no other node needs to see it.
+    # Ray Train wants a folder, though we keep nothing there, and no other node needs to see it.
     with tempfile.TemporaryDirectory(prefix="adaptmt-train-") as folder:
         trainer = Trainer(
             _train_stages,
@@ -57,7 +57,7 @@ def run(errands: list[Errand], allocation: Allocation) -> None:
                 use_gpu=bool(allocation.gpus),
                 resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
             ),
-            torch_config=_TeamGroups(teams=[team.ranks for team in teams]),
+            torch_config=_TeamGroups(teams=[team.ranks for team in teams], folder=Path(folder)),
             run_config=RunConfig("stages", folder, failure_config=NO_RETRIES),
         )
         try:
@@ -88,6 +88,7 @@ class _TeamGroups(TorchConfig):
     """Each team is a world of its own, because transformers saves a model on rank 0 alone."""
 
     teams: Sequence[list[int]] = ()
+    folder: Path = Path()  # on the driver's node, and deleted after the wave
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -100,8 +101,11 @@ class _TeamBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: _TeamGroups) -> None:
         joined = []
         for ranks in (each for each in backend_config.teams if len(each) > 1):
-            nodes = {worker_group.execute_single(rank, _node) for rank in ranks}
-            meeting = worker_group.execute_single(ranks[0], _host, len(ranks), len(nodes) == 1)
+            if len({worker_group.execute_single(rank, _node) for rank in ranks}) > 1:
+                meeting = worker_group.execute_single(ranks[0], _over_tcp)
+            else:
+                folder = backend_config.folder
+                meeting = worker_group.execute_single(ranks[0], _in_a_file, folder, len(ranks))
             joined += [
                 worker_group.execute_single_async(rank, _join, meeting, place, len(ranks))
                 for place, rank in enumerate(ranks)
@@ -113,11 +117,13 @@ def _node() -> str:
     return ray.get_runtime_context().get_node_id()
 
 
-def _host(size: int, is_one_node: bool) -> Meeting:
-    """Over TCP, torch asks a name server about its peers, even about 127.0.0.1."""
-    if is_one_node:
-        file = Path(tempfile.gettempdir(), f"adaptmt-{uuid.uuid4().hex}.team")
-        return partial(distributed.FileStore, str(file), size)
+def _in_a_file(folder: Path, size: int) -> Meeting:
+    """Over TCP, torch would ask a name server about its peers, even about 127.0.0.1."""
+    folder = folder if folder.is_dir() else Path(tempfile.gettempdir())
+    return partial(distributed.FileStore, str(folder / f"adaptmt-{uuid.uuid4().hex}.team"), size)
+
+
+def _over_tcp() -> Meeting:
     host = ray.util.get_node_ip_address()
     # Left to open its own socket, torch would listen on every interface.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
