@@ -11,6 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import torch
 
 from adaptmt.decoding.cores import forbid_forks
@@ -69,8 +70,11 @@ def connect() -> Iterator[Cluster]:
         return
     address = environment.cluster_address()
     with tempfile.TemporaryDirectory(prefix="adaptmt-") as home:
+        daemons = set[psutil.Process]()
         if address is None:
+            earlier = set(psutil.Process().children())
             _start_local(Path(home))
+            daemons = set(psutil.Process().children()) - earlier
         else:
             _join(address)
         import ray
@@ -79,7 +83,19 @@ def connect() -> Iterator[Cluster]:
             launchable = launchable_nodes(LAUNCH_CONFIG.expanduser()) if address else []
             yield Cluster(address is None, launchable)
         finally:
+            workers = _children_of(daemons)
             ray.shutdown()
+            for each in workers:  # one that is still starting would not notice for a while
+                with suppress(psutil.Error):
+                    each.kill()
+
+
+def _children_of(daemons: set[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for each in daemons:
+        with suppress(psutil.Error):
+            found += each.children(recursive=True)
+    return found
 
 
 def _start_local(home: Path) -> None:
