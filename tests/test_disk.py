@@ -8,7 +8,7 @@ from adaptmt.experiments.footprint import Footprint
 from adaptmt.experiments.store import Store
 from adaptmt.experiments.sweeps.design import Design
 from adaptmt.files import write_lines
-from adaptmt.storage.access import delete, send
+from adaptmt.storage.access import send
 from adaptmt.storage.places import shown
 from shell import ROOT, command
 
@@ -93,7 +93,7 @@ def test_prune_touches_nothing_that_it_has_no_record_of(job, output, tmp_path):
     with pytest.raises(AdaptmtError, match="is no output of a job"):
         command("prune", tmp_path / "mine", "--delete")
     command(*job, "methods=[base]")
-    delete(output / "jobs")  # as an earlier release left it
+    Store(output).storage.remove(output / "jobs")  # as an earlier release left it
     with pytest.raises(AdaptmtError, match="Run each job that you want to keep once more"):
         command("prune", shown(output), "--delete")
     command(*job, "methods=[base]")

@@ -72,9 +72,8 @@ def read_results(output: AnyPath) -> Results:
     from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY
     from adaptmt.files import read_json_lines
     from adaptmt.storage.access import fetched
-    from adaptmt.storage.places import located
 
-    paths = [fetched(located(output) / name) for name in (RESULTS, SUMMARY, DROPPED)]
+    paths = [fetched(Path(output) / name) for name in (RESULTS, SUMMARY, DROPPED)]
     require(paths[0].exists(), f"{output} holds no finished run: it has no {RESULTS}.")
     return Results(paths[0].parent, *(read_json_lines(x) if x.exists() else [] for x in paths))
 

@@ -76,6 +76,11 @@ def below(path: Path) -> list[Path]:
     return [path] if path.is_file() else sorted(found)
 
 
+def copy_file(original: Path, target: Path) -> None:
+    with atomic(target) as draft:
+        shutil.copyfile(original, draft)
+
+
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{line}\n" for line in lines)

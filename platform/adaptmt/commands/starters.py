@@ -1,10 +1,9 @@
 """The starter job files and search spaces, for `adaptmt init` and `adaptmt demo`."""
 
-import shutil
 from importlib.resources import files
 from pathlib import Path
 
-from adaptmt.files import atomic, below
+from adaptmt.files import below, copy_file
 
 FOLDERS = ("jobs", "tune_spaces")
 
@@ -20,8 +19,7 @@ def init(folder: Path) -> None:
     copies = {folder / each.relative_to(starters()): each for each in originals}
     missing = [each for each in copies if not each.exists()]
     for copy in missing:
-        with atomic(copy) as draft:
-            shutil.copyfile(copies[copy], draft)
+        copy_file(copies[copy], copy)
     places = " and ".join(str(folder / name) for name in FOLDERS)
     kept = len(copies) - len(missing)
     print(

@@ -1,6 +1,5 @@
 """`adaptmt sweep`."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from adaptmt.experiments.submitted import lasting
 from adaptmt.experiments.sweeps.design import Design
 from adaptmt.experiments.sweeps.sweep import Sweep
 from adaptmt.experiments.sweeps.trials import BEST, SWEEPS, Record, Trial
-from adaptmt.files import atomic
+from adaptmt.files import copy_file
 from adaptmt.storage.access import send
 from adaptmt.storage.places import shown
 from adaptmt.tracking.mirror import Mirror
@@ -86,8 +85,7 @@ def _write_best(design: Design, record: Record, workers: Workers) -> Path:
     best, output = record.ranked[0], workers.store.output
     comment = f"The best trial of a sweep, with a dev {record.metric} of {best.objective:.2f}."
     write_entries(record.folder(output) / BEST, design.entries(best.point | best.chosen), comment)
-    with atomic(output / BEST) as draft:
-        shutil.copyfile(record.folder(output) / BEST, draft)
+    copy_file(record.folder(output) / BEST, output / BEST)
     send(record.folder(output) / BEST, output / BEST)
     return output / BEST
 

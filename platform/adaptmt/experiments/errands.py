@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,7 +14,7 @@ import torch
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.step import Part
 from adaptmt.experiments.store import STEPS, Store, is_working_file
-from adaptmt.files import atomic, remove
+from adaptmt.files import copy_file, remove
 from adaptmt.models.source import ModelSource
 from adaptmt.storage.access import is_stored
 from adaptmt.storage.claims import require_badge
@@ -115,8 +114,7 @@ class Dispatcher:
         sizes = self._store.storage.sizes(folder)
         for original in source.files():
             if sizes.get(folder / original.name) != original.stat().st_size:
-                with atomic(folder / original.name) as draft:
-                    shutil.copyfile(original, draft)
+                copy_file(original, folder / original.name)
                 self._store.storage.send(folder / original.name)
         return folder
 

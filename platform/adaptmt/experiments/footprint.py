@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
 import torch
 
@@ -41,7 +40,7 @@ class Footprint:
         return 2 * (4 if isinstance(stage, ScdPlusStage) else 3) * 4 * self._weights
 
     def _of_files(self, step: Step) -> float:
-        width = self._config.d_model
+        width = self._vocabulary.config.d_model
         match step:
             case ModelStep():
                 losses = LOSS_ROW_BYTES * step.train.steps if isinstance(step, Stage) else 0
@@ -73,18 +72,12 @@ class Footprint:
         return self._counted[text.digest]
 
     @cached_property
-    def _config(self) -> Any:
-        from transformers import AutoConfig
-
-        return AutoConfig.from_pretrained(self._source.small_files(), trust_remote_code=False)
-
-    @cached_property
     def _weights(self) -> int:
         """Counted without the files, which a dry run does not download."""
         from transformers import AutoModelForSeq2SeqLM
 
         with torch.device("meta"):
-            return AutoModelForSeq2SeqLM.from_config(self._config).num_parameters()
+            return AutoModelForSeq2SeqLM.from_config(self._vocabulary.config).num_parameters()
 
     @cached_property
     def _tokenizer_bytes(self) -> int:

@@ -1,13 +1,12 @@
 """What each job run into an output needs of its steps, and what it found."""
 
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY, Store
-from adaptmt.files import atomic, read_manifest, write_json
+from adaptmt.files import copy_file, read_manifest, write_json
 from adaptmt.storage.access import fetched, send
 
 FORMAT = 1
@@ -40,8 +39,7 @@ class Entry(NamedTuple):
     def keep_results(self) -> None:
         """The next job to finish will replace those at the top of the output."""
         for name in (DROPPED, SUMMARY, RESULTS):
-            with atomic(self.folder / name) as draft:
-                shutil.copyfile(self.folder.parents[1] / name, draft)
+            copy_file(self.folder.parents[1] / name, self.folder / name)
             send(self.folder / name)
 
 

@@ -10,7 +10,7 @@ from adaptmt.errors import DamagedError, StorageError
 from adaptmt.experiments.step import SCRATCH, Part, Step
 from adaptmt.files import is_draft, read_json, read_manifest, remove, write_json
 from adaptmt.knn.shard import PAIRS
-from adaptmt.storage.access import fetched, storage_of
+from adaptmt.storage.access import fetched, is_stored, storage_of
 from adaptmt.storage.claims import Claims
 
 FORMAT = 1
@@ -120,7 +120,7 @@ class Store:
         with self.claims:
             if self.claims.take([stage.claim]):
                 folder = stage.folder(self.root)
-                is_committed = self.storage.existing([folder / MANIFEST])
+                is_committed = is_stored(folder / MANIFEST)
                 self.storage.remove(folder / SCRATCH if is_committed else folder)
                 self.claims.release([stage.claim])
 

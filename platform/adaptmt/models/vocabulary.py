@@ -21,13 +21,13 @@ class Vocabulary:
 
         self._model, folder = source.name, source.small_files()
         with self._blaming_the_model():
-            self._config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self._family = family_of(self._config)
+            self.config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self._family = family_of(self.config)
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self._set_direction(src, tgt)
-        self.eos: int = self._config.eos_token_id
+        self.eos: int = self.config.eos_token_id
         self.unknown: int = self.tokenizer.unk_token_id
-        positions = getattr(self._config, "max_position_embeddings", T5_MAX_TOKENS)
+        positions = getattr(self.config, "max_position_embeddings", T5_MAX_TOKENS)
         self.max_source_tokens: int = positions
         self.max_target_tokens: int = positions - len(self.start)
         self._control = set(self.tokenizer.all_special_ids)
@@ -79,10 +79,10 @@ class Vocabulary:
     def _set_direction(self, src: str, tgt: str) -> None:
         self.src, self.tgt = src, tgt
         with self._blaming_the_model():
-            self._signals = self._family.signals(self._config, self.tokenizer, src, tgt)
+            self._signals = self._family.signals(self.config, self.tokenizer, src, tgt)
         self.source_prefix: Tokens = self._signals.source_prefix
-        first = getattr(self._config, "decoder_start_token_id", None)
-        first = self._config.pad_token_id if first is None else first
+        first = getattr(self.config, "decoder_start_token_id", None)
+        first = self.config.pad_token_id if first is None else first
         # What the decoder is given before it chooses anything.
         self.start: Tokens = [first, *self._signals.target_prefix]
 

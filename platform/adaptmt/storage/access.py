@@ -30,7 +30,3 @@ def send(*paths: Path) -> None:
     """In this order."""
     for path in paths:
         storage_of(path).send(path)
-
-
-def delete(path: Path) -> None:
-    storage_of(path).remove(path)

@@ -1,6 +1,5 @@
 """What a stage is told about the old domains: lessons, memories, and the weights that matter."""
 
-import shutil
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,7 @@ from adaptmt.experiments.engine import Engine, forget_loaded
 from adaptmt.experiments.step import Part, Step
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import System, Weights
-from adaptmt.files import atomic
+from adaptmt.files import copy_file
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 
@@ -85,8 +84,7 @@ class Inheriting(Step):
         return Stored(self.folder(root) / MEMORY, self.src, self.tgt)
 
     def finish(self, root: Path, parts: list[Part]) -> dict[str, object]:
-        with atomic(self.stored(root).path) as draft:
-            shutil.copyfile(self.file, draft)
+        copy_file(self.file, self.stored(root).path)
         return {}
 
 
