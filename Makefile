@@ -1,15 +1,27 @@
-PYTHON ?= python3
 # `make setup FAISS=gpu` installs faiss-gpu instead.
 FAISS ?= cpu
 BIN := .venv/bin
+OWN_UV := .uv/bin/uv
+UV ?= $(or $(shell command -v uv),$(OWN_UV))
+# Without bytecode, every Ray worker would compile torch and transformers at its start.
+INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: setup demo test lint peers
+.PHONY: setup uv demo test lint peers pins
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$(FAISS),dev]"
+uv: $(filter $(OWN_UV),$(UV))
+
+# In this folder, pyenv's python3 would obey .python-version, and fail if that is not installed.
+$(OWN_UV):
+	cd / && python3 -m venv --clear "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv
+
+.venv/pyvenv.cfg: .python-version | uv
+	$(UV) venv --quiet --clear --seed .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt | uv
+	$(INSTALL) --quiet --editable ".[$(FAISS),dev]"
 	touch $@
 
 demo: setup
@@ -18,11 +30,17 @@ demo: setup
 test: setup
 	$(BIN)/pytest
 
-peers: setup
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"
+peers: setup uv
+	$(INSTALL) --quiet --editable ".[peers]"
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The comments at the top stay. CUDA's packages are left out, since each build of torch pins its own.
+pins: uv
+	pins=$$($(UV) pip compile pyproject.toml --all-extras --upgrade --universal \
+		--no-header --no-annotate) && comments=$$(grep '^#' constraints.txt) && \
+		printf '%s\n' "$$comments" "$$pins" | grep -Ev '^(cuda-|nvidia-|triton=)' > constraints.txt

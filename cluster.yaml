@@ -40,7 +40,7 @@ setup_commands:
   - sudo mkdir -p /mnt/adaptmt
   - mountpoint -q /mnt/adaptmt || sudo mount -t nfs4 YOUR_FILE_SERVER:/ /mnt/adaptmt
   - test -w /mnt/adaptmt || sudo chown ubuntu /mnt/adaptmt
-  - test -d ~/venv || conda create --yes --prefix ~/venv --channel conda-forge python=3.11
+  - test -d ~/venv || conda create --yes --prefix ~/venv --channel conda-forge python=3.14
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - >-
     ~/venv/bin/pip install --constraint ~/constraints.txt babel boto3 faiss-gpu filelock

@@ -7,6 +7,7 @@ import math
 import sys
 import tempfile
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -92,9 +93,9 @@ class Generate:
         self._sources = sentences(scale.sentences, self._model)
 
     def decode(self, count: int, batch: int) -> None:
-        for first in range(0, count, batch):
+        for sources in batched(self._sources[:count], batch):
             self._model.generate(
-                **source_inputs(self._model, self._sources[first : first + batch]),
+                **source_inputs(self._model, sources),
                 num_beams=SETTINGS.beam,
                 min_new_tokens=LENGTH + EXTRA_TOKENS,
                 max_new_tokens=LENGTH + EXTRA_TOKENS,

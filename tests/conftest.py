@@ -1,8 +1,9 @@
+"""The GPU tests load this too, so what only the other tests need is imported by its fixture."""
+
 import functools
 import os
 import uuid
 
-import boto3
 import hypothesis
 import pytest
 
@@ -24,8 +25,6 @@ os.environ.update(
 import torch  # noqa: E402
 
 import adaptmt.tracking  # noqa: E402, F401  (turns MLflow's telemetry off)
-import in_process  # noqa: E402
-import s3_server  # noqa: E402
 import tiny_models  # noqa: E402
 from adaptmt.decoding.translator import Translator  # noqa: E402
 from adaptmt.models.model import Model  # noqa: E402
@@ -65,6 +64,10 @@ def family(request):
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
+    import boto3
+
+    import s3_server
+
     with s3_server.running(tmp_path_factory.mktemp("s3")) as url:
         os.environ["AWS_ENDPOINT_URL"] = url
         yield boto3.client("s3")
@@ -88,6 +91,8 @@ def output(request, tmp_path):
 @pytest.fixture
 def without_ray(monkeypatch):
     """Commands do their steps in this process."""
+    import in_process
+
     runner = property(lambda workers: in_process.Runner(workers.store))
     monkeypatch.setattr("adaptmt.commands.execution.Workers.runner", runner)
 

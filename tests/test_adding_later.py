@@ -28,14 +28,14 @@ def first(settings, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def at_once(settings, first, tmp_path_factory):
-    output = shutil.copytree(first.output, tmp_path_factory.mktemp("at-once") / "output")
+    output = first.output.copy(tmp_path_factory.mktemp("at-once") / "output")
     return in_process.run(*settings, "domains=[recipes,tenancy,football]", f"output={output}")
 
 
 @pytest.fixture
 def later(settings, tmp_path):
     """Of the old domains, only the dev sources are left."""
-    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    data = SAMPLE.copy(tmp_path / "data")
     for name in OLD:
         for path in (data / name).iterdir():
             if path.name != "dev.en":
@@ -104,7 +104,7 @@ def test_old_domains_that_still_have_references_are_scored(settings, first, tmp_
 
 
 def test_a_run_whose_rows_have_no_seed_and_no_memories_can_be_continued(first, later, tmp_path):
-    run = shutil.copytree(first.output, tmp_path / "run")
+    run = first.output.copy(tmp_path / "run")
     rows = [
         {k: v for k, v in row.items() if k not in ("seed", "languages", "memories")}
         for row in first.rows

@@ -1,7 +1,6 @@
 """Adding pairs to a datastore and removing them, through the commands."""
 
 import json
-import shutil
 
 import pytest
 import torch
@@ -44,7 +43,7 @@ def built(t5, tmp_path_factory):
 
 @pytest.fixture
 def store(built, tmp_path):
-    return shutil.copytree(built, tmp_path / "store")
+    return built.copy(tmp_path / "store")
 
 
 def test_the_newest_post_edit_wins_to_the_letter_until_it_is_removed(t5, store):
@@ -100,7 +99,7 @@ def test_an_emptied_store_translates_as_the_model_does_and_can_be_refilled(t5, s
 @settings(max_examples=8)
 @given(st.lists(st.tuples(st.booleans(), st.sets(st.integers(20, 59), max_size=25)), max_size=4))
 def test_any_edits_leave_the_index_and_the_sources_in_step(t5, built, tmp_path_factory, edits):
-    folder = shutil.copytree(built, tmp_path_factory.mktemp("edited") / "store")
+    folder = built.copy(tmp_path_factory.mktemp("edited") / "store")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(indexing, "MAX_EXACT_KEYS", Datastore.open(folder).size)
         for adds, numbers in [(True, {0, 1}), *edits]:

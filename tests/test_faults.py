@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import resource
-import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -65,7 +64,7 @@ def files_of_at_most(size):
     ],
 )
 def test_a_truncated_file_costs_only_its_step(pattern, job, sound, tmp_path):
-    output = shutil.copytree(sound, tmp_path / "copy")
+    output = sound.copy(tmp_path / "copy")
     before, file = manifests(output), min(output.glob(f"steps/{pattern}"))
     os.truncate(file, file.stat().st_size // 2)
     in_process.run(*job, f"output={output}", "eval.limit=3")  # new work, which needs the old
@@ -76,7 +75,7 @@ def test_a_truncated_file_costs_only_its_step(pattern, job, sound, tmp_path):
 
 
 def test_shards_that_come_out_otherwise_get_a_new_index(job, sound, tmp_path, monkeypatch):
-    output, write = shutil.copytree(sound, tmp_path / "copy"), shard.write
+    output, write = sound.copy(tmp_path / "copy"), shard.write
     next(output.glob("steps/keys-*/shard-*/pairs.jsonl")).write_text("")
     monkeypatch.setattr(shard, "write", lambda folder, by, pairs: write(folder, by, pairs[1:]))
     store = Datastore.open(output / in_process.run(*job, f"output={output}").rows[-1]["datastore"])
@@ -187,7 +186,7 @@ class Trap:
 
 
 def test_a_model_runs_no_code_of_its_own(model_folder, tmp_path):
-    folder, sprung = shutil.copytree(model_folder("t5"), tmp_path / "model"), tmp_path / "sprung"
+    folder, sprung = model_folder("t5").copy(tmp_path / "model"), tmp_path / "sprung"
     weights = load_file(folder / "model.safetensors")
     torch.save(weights | {"trap": Trap(sprung)}, folder / "pytorch_model.bin")
     (folder / "own.py").write_text(f"import os; os.mkdir({str(sprung)!r})")

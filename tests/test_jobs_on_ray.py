@@ -2,7 +2,6 @@
 
 import ipaddress
 import json
-import shutil
 from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
@@ -197,7 +196,7 @@ def test_stores_hold_real_targets_and_repeat_no_pair(job):
 
 
 def test_translate_reproduces_a_row_even_after_the_output_has_moved(job, tmp_path):
-    moved = shutil.copytree(job.output, tmp_path / "moved")
+    moved = job.output.copy(tmp_path / "moved")
     for method in ("scd", "iter-knn"):
         row = last(job.rows, method)
         sources = (SAMPLE / row["domain"] / "test.en").read_text("utf-8").splitlines()[:8]

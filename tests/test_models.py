@@ -100,7 +100,7 @@ def test_a_code_that_fits_two_tags_is_refused():
 
 
 def test_a_models_identity_follows_its_bytes_and_not_its_place(model_folder, tmp_path):
-    copy = shutil.copytree(model_folder("t5"), tmp_path / "copy")
+    copy = model_folder("t5").copy(tmp_path / "copy")
     original = ModelSource.find(str(model_folder("t5"))).identity()
     assert ModelSource.find(str(copy)).identity() == original
     shutil.copy(model_folder("flan-t5") / "model.safetensors", copy)
@@ -110,7 +110,7 @@ def test_a_models_identity_follows_its_bytes_and_not_its_place(model_folder, tmp
 def test_missing_or_broken_weights_are_refused(model_folder, tmp_path):
     with pytest.raises(AdaptmtError, match="is not a folder, and the Hugging Face hub"):
         ModelSource.find("nobody/no-such-model")
-    copy = shutil.copytree(model_folder("t5"), tmp_path / "copy")
+    copy = model_folder("t5").copy(tmp_path / "copy")
     weights = load_file(copy / "model.safetensors")
     del weights["decoder.final_layer_norm.weight"]
     save_file(weights, tmp_path / "partial")

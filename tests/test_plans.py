@@ -1,4 +1,3 @@
-import shutil
 from collections import Counter
 from functools import partial
 from typing import get_args
@@ -112,12 +111,12 @@ def test_scd_learns_old_domains_from_dev_sources_and_the_right_teachers(plan):
 
 
 def test_names_ignore_what_cannot_change_a_result(plan, model_folder, tmp_path):
-    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    data = SAMPLE.copy(tmp_path / "data")
     for path in data.glob("*/*.de"):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     elsewhere = {
         "data": data,
-        "model": str(shutil.copytree(model_folder("flan-t5"), tmp_path / "model")),
+        "model": str(model_folder("flan-t5").copy(tmp_path / "model")),
         "output": "other",
         "resources": {"workers": 2},
         "train": {"checkpoint_minutes": 1},
@@ -128,7 +127,7 @@ def test_names_ignore_what_cannot_change_a_result(plan, model_folder, tmp_path):
 
 
 def test_names_follow_what_can(plan, tmp_path):
-    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    data = SAMPLE.copy(tmp_path / "data")
     (data / "tenancy" / "train.de").write_text("Anders.\n" * 70)
     original = names(plan("finetune"), "stage")
     assert len(original & names(plan("finetune", data=data), "stage")) == 2
@@ -158,7 +157,7 @@ def test_rounds_alternate_directions_over_unaligned_halves_and_accumulate(plan):
 
 
 def test_only_final_scores_depend_on_test_sets(plan, tmp_path):
-    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    data = SAMPLE.copy(tmp_path / "data")
     for path in data.glob("*/test.*"):
         path.write_text(f"{path}\n")
     everything = partial(plan, *get_args(Method), general=SAMPLE / "tenancy")

@@ -15,7 +15,9 @@ from adaptmt.models.layers import Head, project
 from adaptmt.models.source import ModelSource
 
 CPU = torch.device("cpu")
-needs_int8 = pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs VNNI")
+needs_int8 = pytest.mark.skipif(
+    not torch.cpu.get_capabilities().get("avx512_vnni"), reason="needs VNNI"
+)
 
 
 def to_nearest_step(x):
@@ -62,8 +64,8 @@ def test_a_huge_dimension_that_tells_no_tokens_apart_does_not_blur_the_others():
     ],
 )
 def test_auto_follows_the_processor(vnni, bf16, decoding, training, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+    capabilities = {"avx512_vnni": vnni, "avx512_bf16": bf16}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     assert precision.decoding_dtype("auto", CPU) == decoding
     assert precision.compute_dtype("auto", CPU) == training
 
@@ -71,7 +73,9 @@ def test_auto_follows_the_processor(vnni, bf16, decoding, training, monkeypatch)
 def test_int8_is_refused_where_it_would_be_wrong(monkeypatch):
     with pytest.raises(AdaptmtError, match="int8 needs"):
         precision.decoding_dtype("int8", torch.device("cuda"))
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: {"architecture": "arm64", "bf16": True}
+    )
     with pytest.raises(AdaptmtError, match="int8 needs"):
         precision.decoding_dtype("int8", CPU)
 

@@ -139,7 +139,7 @@ def test_a_teams_database_takes_all_and_leaves_no_stray_store(job, tmp_path, mon
 
 def test_a_teams_server_gets_a_link_without_the_password(job, tmp_path, monkeypatch, capsys):
     port = shell.free_port()
-    output = shutil.copytree(job.output, tmp_path / job.output.name)
+    output = job.output.copy(tmp_path / job.output.name)
     with shell.background(*shell.ADAPTMT, "ui", output, "--port", port, log=tmp_path / "log"):
         shell.wait_for(lambda: shell.is_open(port), 120)
         with pytest.raises(AdaptmtError, match=f"cannot use port {port}"):

@@ -109,7 +109,7 @@ def test_python_continues_a_job_and_reads_its_results(run):
 
 
 def test_the_served_model_answers_what_translate_gives(run, tmp_path):
-    output, store = shutil.copytree(run.output, tmp_path / "run"), tmp_path / "store"
+    output, store = run.output.copy(tmp_path / "run"), tmp_path / "store"
     choice = ["--method=adapter", "--order=recipes", "--datastore", store, "--beam=2"]
     model = adaptmt.load(output, method="adapter", order=["recipes"]).package.model
     translator = Translator(Model(model, "en", "de"), "fp32")

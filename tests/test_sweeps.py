@@ -1,7 +1,6 @@
 """Sweeps on a real Ray Tune. Steps run in this process, which saves starting workers."""
 
 import math
-import shutil
 import sys
 from collections import Counter
 from functools import partial
@@ -187,7 +186,7 @@ def test_all_four_keys_screen_retrieval_on_each_trained_model(start, search, tmp
 
 
 def test_trials_score_the_half_of_dev_that_was_not_distilled_on_and_no_test_set(start, tmp_path):
-    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    data = SAMPLE.copy(tmp_path / "data")
     for references in data.glob("*/test.de"):
         references.write_text("Too few lines, so scoring with this would fail.")
     sweep = start("scd.alpha: [1, 2]\nsweep.metric: chrf", *TWO, f"data={data}", "eval.limit=null")
@@ -233,7 +232,7 @@ def test_pauses_change_no_weight_in_whatever_order_they_come(model_folder, tmp_p
         [early, late, whole], weights(tmp_path / "b", [2, 4]), rtol=0, atol=0
     )
     torch.testing.assert_close([whole], weights(tmp_path / "c", []), rtol=0, atol=0)
-    assert not all(map(torch.equal, late.values(), whole.values()))
+    assert not all(map(torch.equal, late.values(), whole.values(), strict=True))
 
 
 def test_likelihood_ranks_within_a_lambda_and_accuracy_between_them():

@@ -5,17 +5,20 @@ Untrained ones repeat one token and never stop, which would test little of a sea
 
 import io
 import json
+from importlib.resources import files
 
 import sentencepiece
 import tokenizers
 import torch
 import transformers as hf
 
-from adaptmt.corpus.domain import SAMPLE, Domain
-
 FAMILIES = ["marian", "marian-multi", "mbart", "m2m100", "nllb", "fsmt", "t5", "flan-t5"]
-PAIRS = list(Domain(SAMPLE / "recipes", "en", "de").train)
-SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
+# Read without adaptmt's readers, which do not run on a GPU image's Python.
+SOURCES, TARGETS = (
+    files("adaptmt").joinpath(f"corpus/sample/recipes/train.{x}").read_text("utf-8").splitlines()
+    for x in ("en", "de")
+)
+PAIRS = list(zip(SOURCES, TARGETS, strict=True))
 T5_PROMPT = "translate English to German: "
 # What each family's own documentation puts before the source, and forces after the start.
 SOURCE_PREFIX = {"marian-multi": ">>deu<< ", "t5": T5_PROMPT, "flan-t5": T5_PROMPT}

@@ -1,7 +1,6 @@
 """`adaptmt datastore build`."""
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -151,7 +150,7 @@ def _link(original: Path, target: Path) -> None:
     try:
         os.link(original, target)
     except OSError:
-        shutil.copyfile(original, target)
+        Path(original).copy(target)
 
 
 def _print_fit(report: dict[str, Any]) -> None:

@@ -59,7 +59,7 @@ def _plan(job_file: Path, overrides: Sequence[str]) -> Plan:
     return plan_job(lasting(load_job(job_file, overrides)))
 
 
-def carry_out(workers: Workers, mirror: "Mirror") -> Finished:
+def carry_out(workers: Workers, mirror: "Mirror") -> Finished:  # noqa: UP037
     plan, store = mirror.plan, workers.store
     entry = Entry.of(store, mirror.name, plan.key)
 

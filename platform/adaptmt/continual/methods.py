@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors.torch import load_file
+from torch import nn
 
 from adaptmt.continual.anchoring import Drift, Region, freeze_embeddings_and_norms
 from adaptmt.continual.batches import Batches, OldBatches
@@ -20,7 +21,7 @@ from adaptmt.continual.terms import Imitation, Method, Rehearsal, Replay, Superv
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.errors import require
 from adaptmt.models.model import Model
-from adaptmt.models.network import ModuleT, frozen_copy
+from adaptmt.models.network import frozen_copy
 from adaptmt.models.source import ModelSource
 
 OldFiles = Sequence[Sequence[Stored]]  # for each old domain, a file for each direction
@@ -31,7 +32,7 @@ class Student:
     model: Model
     batches: Batches
 
-    def frozen(self, module: ModuleT) -> ModuleT:
+    def frozen[ModuleT: nn.Module](self, module: ModuleT) -> ModuleT:
         device = self.model.network.device
         return frozen_copy(module, device, compute_dtype(self.batches.settings.precision, device))
 

@@ -127,11 +127,11 @@ class _Tally:
             LOPSIDED: _lopsided(lengths),
         }
         findings = {
-            reason: Finding(len(numbers), [self._place(each) for each in numbers[:SHOWN_PLACES]])
+            reason: Finding(len(numbers), [self._place(int(x)) for x in numbers[:SHOWN_PLACES]])
             for reason, numbers in flagged.items()
         }
         summaries = {
-            language: Lengths(*np.percentile(side, [50, 95, 100], method="nearest").tolist())
+            language: Lengths(*map(int, np.percentile(side, [50, 95, 100], method="nearest")))
             for language, side in zip(languages, lengths.T, strict=True)
             if side.any()
         }

@@ -142,7 +142,7 @@ class Domain:
     def has_references(self, split: str) -> bool:
         return self.has(split) and self.files.has(split, 1)
 
-    def turned(self, src: str, tgt: str) -> "Domain":
+    def turned(self, src: str, tgt: str) -> Domain:
         is_same = (src, tgt) == (self.src, self.tgt)
         return self if is_same else replace(self, src=src, tgt=tgt, by_name=True)
 

@@ -45,7 +45,7 @@ def archive_of(domain: str, sides: Sides, api: str) -> str | None:
     with _get(api, query | {"preprocessing": "moses", "version": "latest"}) as response:
         try:
             return next((each["url"] for each in response.json()["corpora"]), None)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise AdaptmtError(f"{api} does not answer as the OPUS API does.") from None
 
 

@@ -37,7 +37,7 @@ def split_pairs(pairs: Iterable[tuple[str, str]], src: str, tgt: str) -> list[in
     return splits_of([hashed(likeness(pair[side])) for pair in pairs]).tolist()
 
 
-def splits_of(hashes: "ArrayLike") -> "NDArray":
+def splits_of(hashes: "ArrayLike") -> "NDArray":  # noqa: UP037
     """For each pair, its index in PARALLEL_SPLITS, given the hash of its deciding side's likeness.
 
     The order of the pairs decides nothing, but which copy of a sentence is the one held out.

@@ -9,14 +9,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from adaptmt.errors import AdaptmtError
-
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
 
 MAX_THREADS = 4  # they all share Python's lock
 MAX_PROCESSES = 16  # they share the weights, but each has its own cache
@@ -31,7 +28,7 @@ def forbid_forks() -> None:
     _may_fork = False
 
 
-def in_threads(
+def in_threads[Batch, Result](
     work: Callable[[Batch], Result], batches: Sequence[Batch], device: torch.device
 ) -> list[Result]:
     """For work that spends its time inside a few large operations."""
@@ -46,7 +43,7 @@ def in_threads(
         torch.set_num_threads(cores)
 
 
-def in_processes(
+def in_processes[Batch, Result](
     work: Callable[[Batch], Result], batches: Sequence[Batch], device: torch.device
 ) -> list[Result]:
     """For work of many small operations, where threads would queue for Python's lock.
@@ -64,7 +61,7 @@ def in_processes(
         raise AdaptmtError("a decoding process was killed, perhaps for lack of memory.") from None
 
 
-def _all_results(
+def _all_results[Batch, Result](
     pool: Executor, work: Callable[[Batch], Result], batches: Sequence[Batch]
 ) -> list[Result]:
     try:

@@ -30,7 +30,7 @@ def in_floats(precision: DecodePrecision, device: torch.device) -> Precision:
 
 def decoding_dtype(precision: DecodePrecision, device: torch.device) -> torch.dtype:
     """Without VNNI, a processor's sums of 8-bit products overflow."""
-    has_int8 = device.type == "cpu" and torch.cpu._is_vnni_supported()
+    has_int8 = device.type == "cpu" and _cpu_has("avx512_vnni")
     require(has_int8 or precision != "int8", "precision int8 needs a CPU with AVX-512 VNNI.")
     if has_int8 and precision in ("auto", "int8"):
         return torch.int8
@@ -40,4 +40,9 @@ def decoding_dtype(precision: DecodePrecision, device: torch.device) -> torch.dt
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return _cpu_has("avx512_bf16")
+
+
+def _cpu_has(instructions: str) -> bool:
+    """An Arm processor does not list the instruction sets of x86."""
+    return torch.cpu.get_capabilities().get(instructions, False)

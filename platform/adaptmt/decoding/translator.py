@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -24,8 +23,6 @@ GPU_BYTES_A_TOKEN = 2**21  # about thrice what mBART-50 needs
 MIN_BATCH_LENGTH = {"cpu": 64, "cuda": 32}
 # Where to cut a line that the model cannot take whole: after a sentence, a word, a character.
 BREAKS = [re.compile(each) for each in (r"(?<=[.!?])\s|(?<=\u3002).", r"\s", r"(?s)(?<=.).")]
-
-Result = TypeVar("Result")
 
 
 class Translator:
@@ -125,7 +122,9 @@ class Translator:
         return [piece for half, tokens in encoded for piece in self._pieces(half, tokens)]
 
 
-def _halving(work: Callable[[list[int]], list[Result]]) -> Callable[[list[int]], list[Result]]:
+def _halving[Result](
+    work: Callable[[list[int]], list[Result]],
+) -> Callable[[list[int]], list[Result]]:
     """Splits a batch for which the GPU has no room."""
 
     def split(batch: list[int]) -> list[Result]:
@@ -138,6 +137,6 @@ def _halving(work: Callable[[list[int]], list[Result]]) -> Callable[[list[int]],
     return split
 
 
-def _in_order(batches: list[list[int]], results: list[list[Result]]) -> list[Result]:
+def _in_order[Result](batches: list[list[int]], results: list[list[Result]]) -> list[Result]:
     found = dict(zip(chain(*batches), chain(*results), strict=True))
     return [found[index] for index in range(len(found))]

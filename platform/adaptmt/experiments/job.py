@@ -98,7 +98,7 @@ class Job(BaseModel):
     continues: Path | None = None
     known: list[str] | None = None
     methods: list[Method]
-    variants: dict[str, "Job"] = {}  # each is this job with one method and other settings
+    variants: dict[str, Job] = {}  # each is this job with one method and other settings
     orders: list[list[str]] | int | Literal["all"] | None = None
     output: Path
     seed: int = 0
@@ -124,7 +124,7 @@ class Job(BaseModel):
         (method,) = self.methods
         return method
 
-    def by_method(self) -> list[tuple[str, "Job"]]:
+    def by_method(self) -> list[tuple[str, Job]]:
         """A job for each method or variant, under its name, and for each seed."""
         jobs = {name: self.model_copy(update={"methods": [name]}) for name in self.methods}
         return [

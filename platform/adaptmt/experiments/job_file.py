@@ -5,7 +5,7 @@ import difflib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -23,8 +23,6 @@ TEXT_KEYS = ("model", "src", "tgt", "data", "general", "continues", "output")
 MAPPING_KEYS = ("languages", "variants")
 BY_DOMAIN_KEYS = ("encoding", "knn.tau")  # these take one value, or a mapping
 WHOLE_JOB_SECTIONS = ("eval", "resources")
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Entry(NamedTuple):
@@ -132,7 +130,9 @@ def require_known(key: str, known: list[str], place: str) -> None:
         raise AdaptmtError(f"{place}: unknown key {key!r}. {_suggestion(key, known)}")
 
 
-def validated(model: type[Model], values: dict[str, Any], entries: Entries, path: Path) -> Model:
+def validated[Model: BaseModel](
+    model: type[Model], values: dict[str, Any], entries: Entries, path: Path
+) -> Model:
     try:
         return model.model_validate(_nested(values))
     except ValidationError as error:

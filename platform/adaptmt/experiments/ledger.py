@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     folder: Path
 
     @classmethod
-    def of(cls, store: Store, name: str, key: str) -> "Entry":
+    def of(cls, store: Store, name: str, key: str) -> Entry:
         return cls(store.output / JOBS / f"{name}-{key[:8]}")
 
     @property

@@ -82,7 +82,7 @@ class Step:
         return f"{self.kind}-{digest(self.recipe)}"
 
     @cached_property
-    def inputs(self) -> list["Step"]:
+    def inputs(self) -> list[Step]:
         return [step for value in _fields(self).values() for step in _steps_in(value)]
 
     @property

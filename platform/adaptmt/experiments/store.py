@@ -141,6 +141,6 @@ def _is_whole(listing: Path, sizes: Sizes) -> bool:
     """Of a manifest or a receipt."""
     try:
         files = read_manifest(listing, FORMAT)["files"] if listing in sizes else None
-    except (DamagedError, FileNotFoundError):
+    except DamagedError, FileNotFoundError:
         return False
     return files is not None and all(sizes.get(listing.parent / k) == v for k, v in files.items())

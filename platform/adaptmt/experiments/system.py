@@ -28,7 +28,7 @@ class Pretrained:
     found: ModelSource = field(compare=False)
 
     @classmethod
-    def find(cls, model: str, *directions: tuple[str, str]) -> "Pretrained":
+    def find(cls, model: str, *directions: tuple[str, str]) -> Pretrained:
         """Fails here, before any work, if the model lacks one of the directions."""
         found = ModelSource.find(model)
         vocabulary = Vocabulary(found, *directions[0])
@@ -49,7 +49,7 @@ class System:
     seed: int | None = None  # set only when sampling, so that seeds share all other decoding
     datastore: Step | None = None  # a step whose folder is a datastore
 
-    def turned(self, domain: Domain) -> "System":
+    def turned(self, domain: Domain) -> System:
         """The same weights, in a domain's direction."""
         return replace(self, src=domain.src, tgt=domain.tgt)
 

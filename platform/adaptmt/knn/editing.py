@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -52,9 +53,9 @@ def add_pairs(
                 fresh.append((source, target))
         fitting = [fresh[index] for index in translator.vocabulary.encode_pairs(fresh)]
         new = []
-        for start in range(0, len(fitting), PAIRS_A_SHARD):
+        for some in batched(fitting, PAIRS_A_SHARD):
             new.append(_new_path(folder / SHARDS))
-            shard.write(new[-1], translator, fitting[start : start + PAIRS_A_SHARD])
+            shard.write(new[-1], translator, some)
         if new:
             origins = store.origins + (origin,) * len(new)
             added = (Sources.in_shard(each, translator.vocabulary) for each in new)

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 from adaptmt.models.batch import Example, Packed
 from adaptmt.models.int8 import Int8Linear
 from adaptmt.models.layers import Attention, Embedding, Head, Stack
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,9 @@ class Network(nn.Module):
                 module.p = rate
 
 
-def frozen_copy(module: ModuleT, device: torch.device, dtype: torch.dtype) -> ModuleT:
+def frozen_copy[ModuleT: nn.Module](
+    module: ModuleT, device: torch.device, dtype: torch.dtype
+) -> ModuleT:
     """A copy for inference, with its linear layers in `dtype`."""
     layers = [each for each in module.modules() if isinstance(each, nn.Linear)]
     reduced = {id(parameter) for layer in layers for parameter in layer.parameters()}

@@ -36,7 +36,7 @@ class _Method:
         seconds = self.measures.get("compute_seconds", self.measures.get("training_seconds"))
         return 0.0 if self.name == "base" else seconds and seconds / 60
 
-    def gain(self, other: "_Method") -> tuple[float, float, float] | None:
+    def gain(self, other: _Method) -> tuple[float, float, float] | None:
         """On the domains that both have, with the bounds of that."""
         both = [name for name in self.samples if name in other.samples]
         if self is other or not both:

@@ -47,7 +47,7 @@ class Loaded:
 def _segment(line: object, place: str) -> str:
     try:
         line.encode()  # type: ignore[attr-defined]
-    except (AttributeError, UnicodeError):
+    except AttributeError, UnicodeError:
         raise AdaptmtError(f"{place}: not text, but {line!r:.60}.") from None
     require_short(str(line), place)
     return normalised(str(line))

@@ -25,7 +25,7 @@ class Package:
     origin: str | None = None  # in words, if a job made it
 
     @classmethod
-    def open(cls, folder: Path) -> "Package":
+    def open(cls, folder: Path) -> Package:
         """From the folder of an export."""
         stored = read_manifest(folder / MANIFEST, FORMAT)
         try:
@@ -44,7 +44,7 @@ class Package:
         fields = {key: value for key, value in asdict(self).items() if key != "model"}
         write_json(folder / MANIFEST, {"format": FORMAT} | fields | {"datastores": stores})
 
-    def with_settings(self, **settings: Any) -> "Package":
+    def with_settings(self, **settings: Any) -> Package:
         """Of `seed` and the `decode` keys. None leaves one as it is."""
         given = {key: value for key, value in settings.items() if value is not None}
         seed, known = given.pop("seed", self.seed), asdict(self.decode)

@@ -14,7 +14,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar
+from typing import Any, Self, TypedDict
 
 from filelock import FileLock, Timeout
 
@@ -37,7 +37,6 @@ class Holder(TypedDict):
 
 
 Holders = dict[str, Holder]  # by id
-Result = TypeVar("Result")
 
 
 class Claims:
@@ -156,7 +155,7 @@ class Claims:
     def _others(self, holders: Holders) -> Holders:
         return {key: each for key, each in holders.items() if key != self._id}
 
-    def _update(self, edit: Callable[[Holders], Result]) -> Result:
+    def _update[Result](self, edit: Callable[[Holders], Result]) -> Result:
         outcome: dict[str, Any] = {}
 
         def changed(old: bytes) -> bytes:

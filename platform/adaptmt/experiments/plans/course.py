@@ -38,7 +38,7 @@ class Course:
     kept: int | None  # the stage that it ends with. None while a round has yet to be checked
     rounds: Rounds | None = None  # if they may stop early
 
-    def as_far_as_known(self, store: Store) -> "Course":
+    def as_far_as_known(self, store: Store) -> Course:
         """Without the rounds that dev scores have ruled out, or have not yet called for."""
         if self.rounds is None:
             return self

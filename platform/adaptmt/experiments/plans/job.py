@@ -39,10 +39,10 @@ class Plan:
     models: list[ModelSource]  # the pretrained ones that it starts from
     domains: list[Domain]  # with `general`
 
-    def as_far_as_known(self, store: Store) -> "Plan":
+    def as_far_as_known(self, store: Store) -> Plan:
         return replace(self, courses=[each.as_far_as_known(store) for each in self.courses])
 
-    def unfolding(self, store: Store) -> Iterator["Plan"]:
+    def unfolding(self, store: Store) -> Iterator[Plan]:
         """Ever more of the plan, for a caller that finishes each before it asks for the next."""
         while not (known := self.as_far_as_known(store)).is_decided:
             yield known

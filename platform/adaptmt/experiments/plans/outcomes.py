@@ -34,7 +34,7 @@ class Outcome:
         learnt = {domain for course in self.courses for domain in course.learnt_at}
         self.domains = [domain for domain in self.scores if domain in learnt]
 
-    def counterpart(self, candidates: Sequence["Outcome"]) -> "Outcome | None":
+    def counterpart(self, candidates: Sequence[Outcome]) -> Outcome | None:
         """Among another method's outcomes: the same order, the same domains, or no order."""
         alike = [each for each in candidates if (each.seed, each.split) == (self.seed, self.split)]
         rules: list[Callable[[Outcome], bool]] = [
@@ -47,7 +47,7 @@ class Outcome:
                 return found[0]
         return None
 
-    def compare_with(self, baseline: "Outcome") -> None:
+    def compare_with(self, baseline: Outcome) -> None:
         groups: dict[str | None, list[str]] = {domain: [domain] for domain in self.scores}
         languages = {self.scores[domain].translation.system.tgt for domain in self.domains}
         if len(set(map(tokenizer_for, languages))) == 1:

@@ -24,7 +24,7 @@ class Syllabus:
     earlier: Earlier | None
 
     @classmethod
-    def of(cls, job: Job) -> "Syllabus":
+    def of(cls, job: Job) -> Syllabus:
         earlier = Earlier(job, job.continues) if job.continues else None
         known = earlier.known if earlier else tuple(job.known or ())
         recorded = earlier.languages if earlier else {}
@@ -74,7 +74,7 @@ class Syllabus:
             )
         return syllabus
 
-    def reusing(self, opened: Opened) -> "Syllabus":
+    def reusing(self, opened: Opened) -> Syllabus:
         """With the domains of other plans where they are the same, so that none is read twice."""
         domains = {k: [opened.setdefault(x, x) for x in each] for k, each in self.domains.items()}
         general = self.general and opened.setdefault(self.general, self.general)

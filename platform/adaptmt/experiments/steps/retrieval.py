@@ -32,7 +32,7 @@ class Keys(Step):
     system: System
     sources: Text | System
     targets: Text
-    earlier: tuple["Keys", ...] = ()  # rounds over the same targets, whose pairs are not repeated
+    earlier: tuple[Keys, ...] = ()  # rounds over the same targets, whose pairs are not repeated
 
     def shards(self, root: Path) -> list[Path]:
         return sorted(self.folder(root).glob("shard-*"))

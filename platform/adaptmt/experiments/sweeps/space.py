@@ -90,7 +90,7 @@ class Space:
         present = [axis for axis in self.axes if axis.name in point]
         return {key: axis.at(point[axis.name]) for axis in present for key in axis.keys}
 
-    def split(self, keys: Sequence[str]) -> tuple["Space", "Space"]:
+    def split(self, keys: Sequence[str]) -> tuple[Space, Space]:
         """The axes of these keys, and the others."""
         inside = tuple(axis for axis in self.axes if set(axis.keys) <= set(keys))
         return Space(inside), replace(self, axes=tuple(x for x in self.axes if x not in inside))

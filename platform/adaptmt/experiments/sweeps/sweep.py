@@ -21,7 +21,7 @@ from adaptmt.experiments.sweeps.trials import RECORD, Record, Trial
 from adaptmt.storage.access import fetched
 
 Finish = Callable[[Sequence[Step], dict[str, AdaptmtError] | None], None]  # as `execute` does
-Work = Generator[list[Step], None, None]  # yields the steps that it needs in order to go on
+Work = Generator[list[Step]]  # yields the steps that it needs in order to go on
 
 
 class Question(NamedTuple):

@@ -80,7 +80,7 @@ class Record:
         send(self.folder(output) / RECORD)
 
     @classmethod
-    def open(cls, path: Path) -> "Record":
+    def open(cls, path: Path) -> Record:
         stored = read_manifest(path, FORMAT)
         del stored["format"]
         stored["trials"] = [Trial(**each) for each in stored["trials"]]
