@@ -21,7 +21,8 @@ import in_process
 import outputs
 import shell
 import tiny_models
-from adaptmt.files import below, remove
+from adaptmt.files import remove
+from adaptmt.paths import file_sizes
 
 JOB = [
     *in_process.QUICK,
@@ -74,8 +75,10 @@ def started(home, name):
 
 
 def await_change(process, output):
-    before = below(output)
-    shell.wait_for(lambda: below(output) != before or process.poll() is not None, pause=0.01)
+    before = set(file_sizes(output))
+    shell.wait_for(
+        lambda: set(file_sizes(output)) != before or process.poll() is not None, pause=0.01
+    )
     return process.poll() is None
 
 

@@ -19,8 +19,8 @@ from adaptmt.experiments.scheduler import execute, unfinished
 from adaptmt.experiments.step import in_order
 from adaptmt.experiments.store import Store, summary_of
 from adaptmt.storage import claims
-from adaptmt.storage.bucket import Bucket
-from adaptmt.storage.places import shown
+from adaptmt.storage.bucket import Bucket, _client
+from adaptmt.storage.places import located, shown
 from letters import Letters
 
 GOAL = Letters("cd", Letters("ab"))
@@ -71,6 +71,27 @@ def test_two_jobs_build_what_they_share_once(output):
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(job, goals)) == ["abcdef", "abcdgh"]
     assert sorted(built) == list("abcdefgh")
+
+
+@pytest.mark.parametrize("action", ["begin", "discard", "drop_checkpoint"])
+def test_a_job_leaves_anothers_download_into_their_cache_alone(action, bucket):
+    output, step, event = located(f"{bucket}/run"), Letters("a"), "after-call.s3.GetObject"
+    worker, onlooker, pending = Store(output), Store(output), [action]
+    with worker.claims:
+        (part,) = worker.begin(step)
+        Dispatcher(worker, shares_disk=True).errand(part).run()
+
+    def meanwhile(**_):
+        if pending:
+            getattr(worker, pending.pop())(step)
+
+    _client().meta.events.register(event, meanwhile)
+    try:
+        assert not onlooker.is_done(step) and not pending
+    finally:
+        _client().meta.events.unregister(event, meanwhile)
+    in_process.finish([[step]], onlooker)
+    assert summary_of(step, onlooker.root) == {"text": "a"}
 
 
 @pytest.mark.parametrize("machine", ["this", "another"])

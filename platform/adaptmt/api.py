@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adaptmt.errors import require
+from adaptmt.paths import exists
 
 if TYPE_CHECKING:
     from adaptmt.shipping.loaded import Loaded
@@ -74,8 +75,8 @@ def read_results(output: AnyPath) -> Results:
     from adaptmt.storage.access import fetched
 
     paths = [fetched(Path(output) / name) for name in (RESULTS, SUMMARY, DROPPED)]
-    require(paths[0].exists(), f"{output} holds no finished run: it has no {RESULTS}.")
-    return Results(paths[0].parent, *(read_json_lines(x) if x.exists() else [] for x in paths))
+    require(exists(paths[0]), f"{output} holds no finished run: it has no {RESULTS}.")
+    return Results(paths[0].parent, *(read_json_lines(x) if exists(x) else [] for x in paths))
 
 
 def read_pairs(

@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from adaptmt.errors import AdaptmtError, DamagedError, StorageError
+from adaptmt.paths import is_dir
 
 DRAFT_SUFFIX = ".draft"
 NO_ROOM = [os.strerror(each) for each in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
@@ -64,16 +65,10 @@ def exclusively(lock: Path, refusal: str) -> Iterator[None]:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if is_dir(path):
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def below(path: Path) -> list[Path]:
-    """A file itself, or all the files in a folder. Others may be deleting them meanwhile."""
-    found = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    return [path] if path.is_file() else sorted(found)
 
 
 def copy_file(original: Path, target: Path) -> None:

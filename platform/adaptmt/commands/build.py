@@ -27,6 +27,7 @@ from adaptmt.experiments.system import Pretrained, System
 from adaptmt.files import exclusively, read_json, remove, write_json
 from adaptmt.knn import shard
 from adaptmt.knn.datastore import MANIFEST, WORK, Datastore, Origin
+from adaptmt.paths import exists, is_dir
 from adaptmt.storage.places import local_only
 
 REPORT = "build.json"
@@ -64,7 +65,7 @@ def build(
     out = local_only(lasting_output(out))
     weights = Pretrained.find(model, (domain.src, domain.tgt))
     system = System(weights, domain.src, domain.tgt, DecodeSettings())
-    if (domain.location / MANIFEST).exists():
+    if exists(domain.location / MANIFEST):
         recipe = _from_store(system, domain.location, knn)
     elif reverse_model or (domain.has_monolingual and not domain.has("train")):
         recipe = _from_monolingual(system, reverse_model or model, domain, knn)
@@ -73,14 +74,14 @@ def build(
         rounds = Rounds([with_pairs(system, material.pairs, material.dev, material.weighing, name)])
         recipe = _Recipe(rounds, _origin(domain, "train"))
 
-    if (out / MANIFEST).exists():
+    if exists(out / MANIFEST):
         require(
-            (out / REPORT).exists() and read_json(out / REPORT)["step"] == recipe.stores[-1].name,
+            exists(out / REPORT) and read_json(out / REPORT)["step"] == recipe.stores[-1].name,
             f"{out} already holds another datastore. Delete it, or choose another --out.",
         )
     else:
         require(
-            not out.exists() or (out / WORK).exists() or not any(out.iterdir()),
+            not exists(out) or exists(out / WORK) or not any(out.iterdir()),
             f"{out} is not empty. Choose a new folder for --out.",
         )
         store = Store(out / WORK)
@@ -106,7 +107,7 @@ def _from_monolingual(
 
 
 def _origin(domain: Domain, split: str) -> Origin:
-    is_split = domain.location.is_dir() and split in domain.files.layout.named
+    is_split = is_dir(domain.location) and split in domain.files.layout.named
     return Origin(
         str(
             origin_of(

@@ -15,6 +15,7 @@ from adaptmt.corpus.layout import domain_names
 from adaptmt.corpus.remote import fetched_data
 from adaptmt.corpus.swapping import SwapCheck
 from adaptmt.errors import require
+from adaptmt.paths import exists, is_dir
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def fetch(
     found = 0
     for name in domains or opus.CORPORA:
         folder, corpus = out / name, opus.CORPORA[name]
-        if folder.exists():
+        if exists(folder):
             is_ours = DomainFiles(folder, sides).layout.named.get("train")
             require(
                 bool(is_ours and all(is_ours.sides)),
@@ -63,9 +64,9 @@ def fetch(
 def _domains_at(path: Path, sides: Sides, encoding: str | None) -> list[DomainFiles]:
     """One domain, or each of a folder of domains."""
     own = DomainFiles(path, sides, encoding)
-    if not path.is_dir() or own.layout.named:
+    if not is_dir(path) or own.layout.named:
         return [own]
-    if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
+    if not any(is_dir(each) and not each.name.startswith(".") for each in path.iterdir()):
         return [own]
     inside = [
         DomainFiles(path / name, sides, encoding) for name in domain_names(path, [], sides.src)

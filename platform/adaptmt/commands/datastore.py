@@ -19,6 +19,7 @@ from adaptmt.knn.editing import add_pairs, remove_pairs
 from adaptmt.locales import closest
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.paths import exists, is_dir
 from adaptmt.storage.places import located
 
 log = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ def info(folder: Path) -> None:
 
 def copy(folder: Path, out: Path) -> None:
     store = Datastore.open(fetched_store(folder))
-    require(not out.exists() or not any(out.iterdir()), f"{out} is not empty.")
+    require(not exists(out) or not any(out.iterdir()), f"{out} is not empty.")
     with atomic(out.resolve()) as draft:
         store.export(draft)
     info(out)
@@ -107,7 +108,7 @@ def origin_of(path: Path, src: str, tgt: str) -> Path:
     path = located(path)
     stem, ending = stem_and_ending(path)
     name = stem if any(closest(code, [ending]) for code in (src, tgt)) else path.name
-    return path.resolve() if path.is_dir() else path.parent.resolve() / name
+    return path.resolve() if is_dir(path) else path.parent.resolve() / name
 
 
 def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:

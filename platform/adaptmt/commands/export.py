@@ -6,6 +6,7 @@ from pathlib import Path
 from adaptmt.errors import require
 from adaptmt.experiments.store import RESULTS
 from adaptmt.files import atomic
+from adaptmt.paths import exists, is_dir
 from adaptmt.shipping.exporting import write_folder
 from adaptmt.shipping.package import Package
 from adaptmt.storage.places import local_only, located
@@ -17,10 +18,10 @@ def export(
 ) -> str | None:
     """Returns the URI under which it was registered, if it was."""
     source, out = located(source), local_only(out)
-    is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+    is_free = not exists(out) or (is_dir(out) and not any(out.iterdir()))
     require(is_free, f"{out} is not empty. Choose a new folder for --out.")
     require(
-        not name or bool(server.team_uri()) or (source / RESULTS).exists(),
+        not name or bool(server.team_uri()) or exists(source / RESULTS),
         f"{source} is no run with an MLflow of its own. Set MLFLOW_TRACKING_URI for --register.",
     )
     if not (as_mlflow or name):
@@ -38,7 +39,7 @@ def print_exported(package: Package, source: Path, out: Path, uri: str | None) -
     count = len(package.datastores)
     stores = f", with {count} datastore{'s' * (count > 1)}" if count else ""
     print(f"{out}: {package.origin or package.model.name}, {package.src} to {package.tgt}{stores}")
-    if (out / "MLmodel").exists():
+    if exists(out / "MLmodel"):
         place = server.local_uri(located(source)) if uri and not server.team_uri() else None
         setting = f"MLFLOW_TRACKING_URI={shlex.quote(place)} " if place else ""
         command = shlex.join(["mlflow", "models", "serve", "-m", uri or str(out)])

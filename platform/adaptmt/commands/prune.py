@@ -11,6 +11,7 @@ from adaptmt.errors import StorageError, require
 from adaptmt.experiments.ledger import JOBS, Entry, entries_in
 from adaptmt.experiments.pruning import Inventory, Item
 from adaptmt.experiments.store import RESULTS, Store
+from adaptmt.paths import exists
 from adaptmt.storage.access import fetched
 from adaptmt.storage.claims import EVERYTHING
 from adaptmt.storage.places import located, shown
@@ -43,7 +44,7 @@ def prune(output: Path, latest: bool, delete: bool) -> None:
 
 def _kept(store: Store, entries: list[Entry], latest: bool) -> list[Entry]:
     results, name = fetched(store.output / RESULTS), shown(store.output)
-    if not results.exists():
+    if not exists(results):
         require(bool(entries), f"{name} is no output of a job: it has no {RESULTS} and no {JOBS}/.")
         require(not latest, f"no job has finished in {name}, so --latest would keep nothing.")
         return entries

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from adaptmt.experiments.store import RESULTS, SUMMARY
 from adaptmt.files import read_json_lines
+from adaptmt.paths import exists
 from adaptmt.report.page import TABLES, write_report
 from adaptmt.storage.access import fetched, send
 from adaptmt.storage.folder import within
@@ -14,7 +15,7 @@ from adaptmt.tracking.runs import Runs
 def report(output: Path) -> None:
     output = located(output)
     results = fetched(output / RESULTS)
-    rows = read_json_lines(results) if results.exists() else []
+    rows = read_json_lines(results) if exists(results) else []
     texts = (row[x] for row in rows for x in ("hypotheses", "sources", "references") if x in row)
     fetched(output, within(output / each for each in (SUMMARY, *texts)))
     page, runs = write_report(output), Runs(output)
@@ -22,7 +23,7 @@ def report(output: Path) -> None:
     print(f"Report: {page}\nTables: {output / TABLES}")
     if copies_above(output):
         print(f"Both are in {shown(output)} too.")
-    if results.exists():
+    if exists(results):
         with runs.best_effort():
             if runs.attach(page):
                 print("It is attached to the run in MLflow.")

@@ -3,7 +3,8 @@
 from importlib.resources import files
 from pathlib import Path
 
-from adaptmt.files import below, copy_file
+from adaptmt.files import copy_file
+from adaptmt.paths import exists, file_sizes, is_dir
 
 FOLDERS = ("jobs", "tune_spaces")
 
@@ -11,13 +12,13 @@ FOLDERS = ("jobs", "tune_spaces")
 def starters() -> Path:
     """A wheel has them inside the package, and a checkout at its top."""
     package = Path(str(files("adaptmt")))
-    return package / "starters" if (package / "starters").is_dir() else package.parents[1]
+    return package / "starters" if is_dir(package / "starters") else package.parents[1]
 
 
 def init(folder: Path) -> None:
-    originals = [x for name in FOLDERS for x in below(starters() / name) if x.suffix != ".pyc"]
+    originals = [x for name in FOLDERS for x in file_sizes(starters() / name) if x.suffix != ".pyc"]
     copies = {folder / each.relative_to(starters()): each for each in originals}
-    missing = [each for each in copies if not each.exists()]
+    missing = [each for each in copies if not exists(each)]
     for copy in missing:
         copy_file(copies[copy], copy)
     places = " and ".join(str(folder / name) for name in FOLDERS)

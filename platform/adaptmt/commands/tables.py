@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean, stdev
 
 from rich.filesize import decimal
@@ -18,6 +17,7 @@ from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store
 from adaptmt.experiments.sweeps.trials import METRICS, Record, text_of
 from adaptmt.fidelity.faithful import COUNTS
+from adaptmt.paths import exists
 from adaptmt.storage.places import copies_above
 
 MOST_TRIALS = 10
@@ -45,7 +45,7 @@ def print_plan(plan: Plan, store: Store) -> None:
         most = max(map(footprint.of_checkpoint, stages))
         print(f"Each stage in training takes up to {decimal(most)} more, for its checkpoint.")
     if to_do and not copies_above(store.output):
-        folder = next(filter(Path.exists, (store.output, *store.output.parents)))
+        folder = next(filter(exists, (store.output, *store.output.parents)))
         free = shutil.disk_usage(folder).free
         print(f"The output's disk has {'only ' * (free < size)}{decimal(free)} free.")
 

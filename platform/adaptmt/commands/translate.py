@@ -17,6 +17,7 @@ from adaptmt.corpus.lines import line_blocks
 from adaptmt.corpus.user_file import UserFile, decoded, is_gzipped
 from adaptmt.errors import require
 from adaptmt.files import atomic
+from adaptmt.paths import exists, is_dir, is_file
 from adaptmt.shipping.loaded import Loaded
 from adaptmt.shipping.package import Package
 
@@ -29,7 +30,7 @@ def translate(
     package: Package, source: Path | None, target: Path | None, encoding: str | None, explain: bool
 ) -> None:
     name, total = str(source or "standard input"), None
-    if source and source.is_file():  # a bad last line should not wait for the rest to be translated
+    if source and is_file(source):  # a bad last line should not wait for the rest to be translated
         total = sum(map(len, line_blocks(UserFile(source, encoding).text(), name)))
     with ExitStack() as stack:
         reader = stack.enter_context(UserFile(source).open()) if source else sys.stdin.buffer
@@ -54,14 +55,14 @@ def translate(
 
 
 def _opened(target: Path, source: Path | None, stack: ExitStack) -> BufferedIOBase:
-    require(not target.is_dir(), f"{target} is a folder.")
+    require(not is_dir(target), f"{target} is a folder.")
     require(
-        not (source and target.exists() and target.samefile(source)),
+        not (source and exists(target) and target.samefile(source)),
         f"{target} is the input too, and would be overwritten.",
     )
     # A file is replaced only once it is whole. A device or a pipe cannot be replaced.
-    is_file = target.is_file() or not target.exists()
-    path = stack.enter_context(atomic(target.resolve())) if is_file else target
+    is_replaced = is_file(target) or not exists(target)
+    path = stack.enter_context(atomic(target.resolve())) if is_replaced else target
     file = stack.enter_context(path.open("wb"))
     return stack.enter_context(gzip.GzipFile("", fileobj=file)) if is_gzipped(target) else file
 

@@ -15,6 +15,7 @@ from adaptmt.corpus.splitting import PARALLEL_SPLITS, split_pairs
 from adaptmt.corpus.text import Pair
 from adaptmt.corpus.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.paths import exists, is_dir
 
 UNSPLIT = "all"
 
@@ -52,7 +53,7 @@ class DomainFiles:
         if self.layout.unsplit and split != UNLABELLED:
             return self.location
         beside = self.location.parent / name_of(self.location)
-        stem = self.location / split if self.location.is_dir() else beside
+        stem = self.location / split if is_dir(self.location) else beside
         return Path(f"{stem}.{self.sides[side]}")
 
     def lines(self, split: str, side: int) -> list[str]:
@@ -80,7 +81,7 @@ class DomainFiles:
         named, unsplit, _ = self.layout
         endings = " or ".join(f".{each}" for each in self.sides[:2])
         missing = f"has no files of pairs, and none that end in {endings}"
-        missing = missing if self.location.exists() else "No such file or directory"
+        missing = missing if exists(self.location) else "No such file or directory"
         require(bool(named or unsplit), f"{self.location}: {missing}.")
         yield from ((UNSPLIT, group, self._stream(group)) for group in unsplit)
         for split, group in ((split, named[split]) for split in SPLITS if split in named):
@@ -142,7 +143,7 @@ class DomainFiles:
     def _require(self, split: str, side: int) -> None:
         if not self.has(split, side):
             # Of a stem with one file, it is the other that is missed.
-            path = self.path(split, 1 - side if self.path(split, side).exists() else side)
+            path = self.path(split, 1 - side if exists(self.path(split, side)) else side)
             raise AdaptmtError(f"{path}: No such file or directory")
 
 

@@ -11,6 +11,7 @@ from adaptmt.corpus.splitting import PARALLEL_SPLITS
 from adaptmt.corpus.user_file import BLOCK_BYTES, UserFile
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.locales import is_language
+from adaptmt.paths import exists, is_dir, is_file
 
 UNLABELLED = "unlabelled"
 SPLITS = (*PARALLEL_SPLITS, UNLABELLED)
@@ -35,7 +36,7 @@ class Layout(NamedTuple):
 
 def layout_of(location: Path, sides: Sides) -> Layout:
     """`location` is a folder, a file, or what two line-aligned files share of their path."""
-    if not location.is_dir():
+    if not is_dir(location):
         group = _beside(location, sides)
         if all(group.sides):
             return Layout({}, [group], [])
@@ -55,13 +56,13 @@ def layout_of(location: Path, sides: Sides) -> Layout:
 
 
 def name_of(location: Path) -> str:
-    return stem_and_ending(location)[0] if location.is_file() else location.name
+    return stem_and_ending(location)[0] if is_file(location) else location.name
 
 
 def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
     """Every domain below `data`, among which the needed ones must be."""
-    require(data.exists(), f"{data}: no such folder or file, for `data`.")
-    present = _names_in(data) if data.is_dir() else [name_of(data)]
+    require(exists(data), f"{data}: no such folder or file, for `data`.")
+    present = _names_in(data) if is_dir(data) else [name_of(data)]
     require(bool(present), f"{data} holds no domains, such as medical/train.{src} or law.tmx.")
     for name in needed:
         require(name in present, f"{data} has no domain {name!r}. It has: {', '.join(present)}.")
@@ -70,13 +71,13 @@ def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
 
 def location_of(data: Path, name: str) -> Path:
     """`data` may itself be the one file of a domain."""
-    return data if data.is_file() and name_of(data) == name else data / name
+    return data if is_file(data) and name_of(data) == name else data / name
 
 
 def languages_in(location: Path) -> list[str]:
     """The endings of a domain's line-aligned files."""
-    by_stem = _by_stem(_visible(location if location.is_dir() else location.parent))
-    stems = SPLITS if location.is_dir() else [name_of(location)]
+    by_stem = _by_stem(_visible(location if is_dir(location) else location.parent))
+    stems = SPLITS if is_dir(location) else [name_of(location)]
     paths = [path for stem in stems for path in by_stem.get(stem, []) if not holds_pairs(path)]
     endings = {stem_and_ending(path)[1] for path in paths}
     return sorted(each for each in endings if each.replace("-", "").replace("_", "").isalnum())
@@ -89,26 +90,26 @@ def _names_in(data: Path) -> list[str]:
         for stem, paths in _by_stem(entries).items()
         if stem.lower() not in SPLITS and (any(map(holds_pairs, paths)) or len(_endings(paths)) > 1)
     }
-    return sorted(stems | {path.name for path in entries if path.is_dir()})
+    return sorted(stems | {path.name for path in entries if is_dir(path)})
 
 
 def _beside(location: Path, sides: Sides) -> Group:
-    if location.is_file() and holds_pairs(location):
+    if is_file(location) and holds_pairs(location):
         return Group(location, (location, location))
-    if location.is_file() and stem_and_ending(location)[1].lower() == TEXT:
+    if is_file(location) and stem_and_ending(location)[1].lower() == TEXT:
         with UserFile(location).open() as file:
             head = file.read(BLOCK_BYTES)
         is_table = head.count(b"\t") > head.count(b"\n") / 2
         require(not is_table, f"{location}: has columns between tabs. Rename it to end in .tsv.")
         return Group(location, (location, None))
     stem = name_of(location)
-    siblings = _by_stem(_visible(location.parent)).get(stem, []) if location.parent.is_dir() else []
-    if location.is_file():
+    siblings = _by_stem(_visible(location.parent)).get(stem, []) if is_dir(location.parent) else []
+    if is_file(location):
         ending = stem_and_ending(location)[1]
         others = [x for x in siblings if not holds_pairs(x) and stem_and_ending(x)[1] != ending]
         siblings = [location, *others]
     group = _group(location.parent / stem, siblings, sides)
-    if location.is_file() and location not in group.sides:
+    if is_file(location) and location not in group.sides:
         raise AdaptmtError(
             f"{location}: its ending tells no format. Text with a segment a line ends in "
             f".{sides.src} or .{sides.tgt}, and pairs in one of: {', '.join(READERS)}."
@@ -137,7 +138,7 @@ def _visible(folder: Path) -> list[Path]:
 def _by_stem(paths: Iterable[Path]) -> dict[str, list[Path]]:
     found = defaultdict(list)
     for path in paths:
-        if not path.is_dir():
+        if not is_dir(path):
             found[stem_and_ending(path)[0]].append(path)
     return found
 

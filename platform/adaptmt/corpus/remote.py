@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from adaptmt.corpus.formats.reading import holds_pairs, stem_and_ending
+from adaptmt.paths import children, is_dir
 from adaptmt.storage.access import storage_of
 from adaptmt.storage.places import copies_above, located
 
@@ -20,10 +21,10 @@ def fetched_data(place: Path, domains: Collection[str] | None = None) -> Path:
     storage.fetch(path, lambda file: skipped.isdisjoint(file.parts[depth : depth + 1]))
     for name in skipped:
         (path / name).mkdir(parents=True, exist_ok=True)
-    for emptied in (each for each in path.glob("*/") if each.name not in folders):
+    for emptied in (each for each in children(path) if each.name not in folders):
         with suppress(OSError):
             emptied.rmdir()
-    if not (path.is_dir() or holds_pairs(path) or path.parent == copies_above(path)):
+    if not (is_dir(path) or holds_pairs(path) or path.parent == copies_above(path)):
         stems = path.name, stem_and_ending(path)[0]  # of line-aligned files
         storage.fetch(path.parent, lambda x: x.parent == path.parent and _stem(x) in stems)
     return path

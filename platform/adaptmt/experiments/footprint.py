@@ -18,6 +18,7 @@ from adaptmt.knn.approximate import MAX_SCALAR_KEYS
 from adaptmt.knn.indexing import MAX_EXACT_KEYS
 from adaptmt.models.source import SMALL_FILES
 from adaptmt.models.vocabulary import Vocabulary
+from adaptmt.paths import children
 
 SAMPLED_LINES = 200
 MANIFEST_BYTES, LOSS_ROW_BYTES = 1000, 100
@@ -82,4 +83,4 @@ class Footprint:
     @cached_property
     def _tokenizer_bytes(self) -> int:
         folder = self._source.small_files()
-        return sum(each.stat().st_size for name in SMALL_FILES for each in folder.glob(name))
+        return sum(each.stat().st_size for name in SMALL_FILES for each in children(folder, name))

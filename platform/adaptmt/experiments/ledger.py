@@ -7,6 +7,7 @@ from typing import NamedTuple
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY, Store
 from adaptmt.files import copy_file, read_manifest, write_json
+from adaptmt.paths import children, exists
 from adaptmt.storage.access import fetched, send
 
 FORMAT = 1
@@ -25,11 +26,11 @@ class Entry(NamedTuple):
     @property
     def steps(self) -> set[str]:
         path = fetched(self.folder / NEEDS)
-        return set(read_manifest(path, FORMAT)["steps"] if path.exists() else ())
+        return set(read_manifest(path, FORMAT)["steps"] if exists(path) else ())
 
     @property
     def is_finished(self) -> bool:
-        return (self.folder / RESULTS).exists()
+        return exists(self.folder / RESULTS)
 
     def need(self, steps: Iterable[Step], besides: Iterable[str] = ()) -> None:
         names = sorted({*besides, *(step.name for step in steps)})
@@ -44,4 +45,4 @@ class Entry(NamedTuple):
 
 
 def entries_in(output: Path) -> list[Entry]:
-    return [Entry(path.parent) for path in sorted(fetched(output / JOBS).glob(f"*/{NEEDS}"))]
+    return [Entry(each) for each in children(fetched(output / JOBS)) if exists(each / NEEDS)]

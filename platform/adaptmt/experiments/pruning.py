@@ -12,7 +12,7 @@ from adaptmt.experiments.errands import LENT
 from adaptmt.experiments.ledger import Entry
 from adaptmt.experiments.store import MANIFEST, STEPS, Store, is_working_file
 from adaptmt.files import is_draft, read_json
-from adaptmt.storage.folder import Wanted
+from adaptmt.paths import Wanted
 
 # Whatever else lies among the steps is someone's own. Earlier releases left the hidden folders.
 OURS = re.compile(r"[a-z]+-[0-9a-f]{20}|\.(train|tune)-\w+")
@@ -30,7 +30,12 @@ class Inventory:
         self._store, self._files = store, defaultdict[str, dict[Path, int]](dict)
         self._drafts: dict[Path, int] = {}  # outside the steps
         store.storage.survey(store.root, lambda file: file.name == MANIFEST)
-        for path, size in store.storage.sizes(store.output).items():
+
+        def may_be_ours(path: Path) -> bool:
+            """A user's own folders stay closed. We may have no right to read them."""
+            return path.is_relative_to(store.root) or is_draft(path)
+
+        for path, size in store.storage.sizes(store.output, may_be_ours).items():
             top, *below = path.relative_to(store.output).parts
             if top == STEPS and OURS.fullmatch(below[0]):
                 self._files[below[0]][path] = size

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 from adaptmt.corpus.text import Text
 from adaptmt.files import atomic, remove, write_json
+from adaptmt.paths import file_sizes
 from adaptmt.storage.access import send
-from adaptmt.storage.folder import Folder
 
 SCRATCH = "scratch"  # a step's working folder, deleted when the step commits
 
@@ -52,7 +52,7 @@ class Part:
             self.work(draft)
             require_claim()
             remove(self.target)  # what a try that got no receipt has left
-        sizes = {k: v for each in written for k, v in Folder().sizes(each).items()}
+        sizes = {k: v for each in written for k, v in file_sizes(each).items()}
         send(*written)
         files = {k.relative_to(self.target.parent).as_posix(): v for k, v in sizes.items()}
         seconds = time.monotonic() - started

@@ -8,8 +8,9 @@ from typing import Any
 
 from adaptmt.errors import DamagedError, StorageError
 from adaptmt.experiments.step import SCRATCH, Part, Step
-from adaptmt.files import is_draft, read_json, read_manifest, remove, write_json
+from adaptmt.files import read_json, read_manifest, write_json
 from adaptmt.knn.shard import PAIRS
+from adaptmt.paths import exists
 from adaptmt.storage.access import fetched, is_stored, storage_of
 from adaptmt.storage.claims import Claims
 
@@ -126,9 +127,8 @@ class Store:
 
     def _tidied(self, folder: Path) -> Sizes:
         """Without the drafts of killed workers, and with its small files at hand."""
-        for draft in {x for x in folder.rglob(".*") if is_draft(x) and not is_draft(x.parent)}:
-            remove(draft)
-        if (sizes := self.storage.sizes(folder)) or folder.exists():
+        self.storage.remove_drafts(folder)
+        if (sizes := self.storage.sizes(folder)) or exists(folder):
             self.storage.fetch(folder, is_small)
         return sizes
 

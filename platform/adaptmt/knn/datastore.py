@@ -15,6 +15,7 @@ from adaptmt.knn import shard
 from adaptmt.knn.mixing import Mixing
 from adaptmt.locales import plain
 from adaptmt.models.model import Model
+from adaptmt.paths import is_file
 from adaptmt.storage.access import fetched
 from adaptmt.storage.folder import within
 from adaptmt.storage.places import copies_above, located
@@ -57,7 +58,7 @@ class Datastore:
 
     @classmethod
     def open(cls, folder: Path) -> "Datastore":
-        require((folder / MANIFEST).is_file(), f"{folder} is not a datastore: no {MANIFEST}.")
+        require(is_file(folder / MANIFEST), f"{folder} is not a datastore: no {MANIFEST}.")
         stored = read_manifest(folder / MANIFEST, FORMAT)
         try:
             origins = stored.get("origins", [{}] * len(stored["shards"]))

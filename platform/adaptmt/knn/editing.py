@@ -24,6 +24,7 @@ from adaptmt.knn.approximate import ApproximateIndex
 from adaptmt.knn.datastore import SHARDS, WORK, Datastore, Origin
 from adaptmt.knn.sources import Sources
 from adaptmt.knn.space import transform_of
+from adaptmt.paths import children
 
 CPU = torch.device("cpu")
 PAIRS_A_SHARD = 4096
@@ -129,14 +130,14 @@ def _opened(folder: Path) -> Iterator[Datastore]:
         try:
             yield Datastore.open(folder)
         finally:
-            _sweep(folder.resolve())
+            _sweep(folder.resolve(strict=True))
 
 
 def _sweep(folder: Path) -> None:
     store = Datastore.open(folder)
-    patterns = f"{SHARDS}/*", "index*.faiss", "sources*.safetensors", WORK
-    found = {path for pattern in patterns for path in folder.glob(pattern)}
-    for path in found - {*store.shards, *store.files.values()}:
+    patterns = "index*.faiss", "sources*.safetensors", WORK
+    found = {path for pattern in patterns for path in children(folder, pattern)}
+    for path in found.union(children(folder / SHARDS)) - {*store.shards, *store.files.values()}:
         remove(path)
 
 

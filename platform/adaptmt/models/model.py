@@ -15,6 +15,7 @@ from adaptmt.models.families import family_of
 from adaptmt.models.layers import Adapter, Block
 from adaptmt.models.source import ModelSource
 from adaptmt.models.vocabulary import Vocabulary
+from adaptmt.paths import children
 
 
 class Model:
@@ -107,7 +108,7 @@ class Model:
 
 def _adapter_weights(folder: Path) -> dict[str, torch.Tensor]:
     found: dict[str, torch.Tensor] = {}
-    for path in folder.glob("model*.safetensors"):
+    for path in children(folder, "model*.safetensors"):
         with safe_open(path, "pt") as file:
             names = [name for name in list(file.keys()) if name.startswith("adapters.")]
             found |= {name.removeprefix("adapters."): file.get_tensor(name) for name in names}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.paths import children, exists, is_dir
 from adaptmt.storage.access import fetched
 from adaptmt.storage.places import copies_above, located
 
@@ -24,8 +25,8 @@ class ModelSource:
     def find(cls, name: str) -> "ModelSource":
         folder = located(name)
         fetched(folder, lambda file: file.parent == folder and any(map(file.match, ALL_FILES)))
-        if folder.is_dir():
-            require((folder / "config.json").exists(), f"{name} holds no model: no config.json.")
+        if is_dir(folder):
+            require(exists(folder / "config.json"), f"{name} holds no model: no config.json.")
             return cls(str(folder.resolve()))
         require(not copies_above(folder), f"{name} holds no model: no config.json.")
         return cls(name, _download(name, None, ["config.json"]).name)
@@ -41,15 +42,15 @@ class ModelSource:
         folder = self.small_files()
         for pattern in WEIGHT_FILES:
             if self.revision is not None:
-                cached = any(folder.glob(pattern))  # perhaps only some shards, so still ask
+                cached = bool(children(folder, pattern))  # perhaps only some shards, so still ask
                 _download(self.name, self.revision, [pattern], quiet=cached)
-            if any(folder.glob(pattern)):
+            if children(folder, pattern):
                 return folder
         raise AdaptmtError(f"{self.name} holds no weights: no {' or '.join(WEIGHT_FILES)}.")
 
     def files(self) -> list[Path]:
         folder = self.all_files()
-        return sorted(path for pattern in ALL_FILES for path in folder.glob(pattern))
+        return sorted(path for pattern in ALL_FILES for path in children(folder, pattern))
 
     def identity(self) -> str:
         """Changes when the model does, and not when it moves."""

@@ -12,6 +12,7 @@ from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.store import RESULTS, SUMMARY
 from adaptmt.files import read_json_lines, read_own_lines
+from adaptmt.paths import exists
 
 
 @dataclass
@@ -127,7 +128,7 @@ def old_and_new(scores: dict[str, float], order: Order | list[str]) -> tuple[flo
 
 
 def _read(path: Path) -> list[Row]:
-    return read_json_lines(path) if path.exists() else []
+    return read_json_lines(path) if exists(path) else []
 
 
 def _kind(row: Row) -> str:

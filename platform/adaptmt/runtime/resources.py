@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from adaptmt.decoding.cores import forbid_forks
 from adaptmt.errors import require
 from adaptmt.experiments.job import Resources
+from adaptmt.paths import is_file
 
 Node = Mapping[str, float]
 
@@ -45,7 +46,7 @@ class Allocation:
 
 def launchable_nodes(launch_config: Path) -> list[Node]:
     """Every node that a cluster made by `ray up` may have. Ray has no call that tells this."""
-    config = YAML(typ="safe").load(launch_config) if launch_config.is_file() else None
+    config = YAML(typ="safe").load(launch_config) if is_file(launch_config) else None
     if not config or "available_node_types" not in config:
         return []
     kinds, most = config["available_node_types"], config.get("max_workers", 0)

@@ -23,6 +23,7 @@ from torch import distributed
 
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.errands import Errand
+from adaptmt.paths import is_dir
 from adaptmt.runtime.resources import Allocation, NoRoom
 from adaptmt.runtime.teams import teams_for
 from adaptmt.runtime.trainer import Trainer
@@ -119,7 +120,7 @@ def _node() -> str:
 
 def _in_a_file(folder: Path, size: int) -> Meeting:
     """Over TCP, torch would ask a name server about its peers, even about 127.0.0.1."""
-    folder = folder if folder.is_dir() else Path(tempfile.gettempdir())
+    folder = folder if is_dir(folder) else Path(tempfile.gettempdir())
     return partial(distributed.FileStore, str(folder / f"adaptmt-{uuid.uuid4().hex}.team"), size)
 
 

@@ -11,6 +11,7 @@ from adaptmt.experiments.store import RESULTS, recipe_in
 from adaptmt.files import read_json_lines
 from adaptmt.knn.datastore import fetched_store
 from adaptmt.models.source import ModelSource
+from adaptmt.paths import exists
 from adaptmt.shipping.package import IN_MLFLOW, MANIFEST, Package
 from adaptmt.storage.access import fetched, is_stored
 from adaptmt.storage.places import located
@@ -37,7 +38,7 @@ def find_package(
     """`datastores` are added to any that it has."""
     folder, choice = located(name), choice or Choice()
     require(bool(src) == bool(tgt), "give both --src and --tgt.")
-    if fetched(folder / RESULTS).exists():
+    if exists(fetched(folder / RESULTS)):
         package = _from_run(folder, choice, src, tgt)
     else:
         require(choice == Choice(), f"{name} is no finished run, so there is nothing to choose.")

@@ -7,6 +7,7 @@ from pathlib import Path
 from adaptmt.errors import require
 from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
+from adaptmt.paths import file_sizes
 from adaptmt.shipping.package import Package
 
 STORES = "datastores"
@@ -53,8 +54,9 @@ def write_folder(package: Package, folder: Path, for_transformers: bool = True) 
     start = len(model.vocabulary.start)
     card = CARD.format(src=package.src, tgt=package.tgt, origin=origin, prompt=prompt, start=start)
     (folder / "README.md").write_text(card, encoding="utf-8")
-    for weights in folder.rglob("*.safetensors"):  # which their library lets only the owner read
-        shutil.copymode(folder / "config.json", weights)
+    for file in file_sizes(folder):
+        if file.suffix == ".safetensors":  # which their library lets only the owner read
+            shutil.copymode(folder / "config.json", file)
 
 
 def _set_defaults(model: Model, package: Package) -> str:

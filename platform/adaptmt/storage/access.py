@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from adaptmt.storage.folder import Folder, Wanted
+from adaptmt.paths import Wanted
+from adaptmt.storage.folder import Folder
 from adaptmt.storage.places import copies_above, located
 
 

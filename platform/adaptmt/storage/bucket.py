@@ -19,7 +19,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from adaptmt import files
 from adaptmt.errors import StorageError
-from adaptmt.storage.folder import Folder, Wanted, within
+from adaptmt.paths import Wanted, file_sizes, is_dir
+from adaptmt.storage.folder import Folder, within
 from adaptmt.storage.places import shown
 
 TRANSFERS, LARGE_BYTES = 8, 2**24
@@ -56,17 +57,15 @@ class Bucket(Folder):
     def __init__(self, copies: Path) -> None:
         self._copies, self._s3 = copies, _client()
 
-    def sizes(self, path: Path) -> dict[Path, int]:
-        return {each: version.size for each, version in self._list(path).items()}
+    def sizes(self, path: Path, wanted: Wanted = bool) -> dict[Path, int]:
+        return {each: version.size for each, version in self._list(path).items() if wanted(each)}
 
     def existing(self, paths: Collection[Path]) -> set[Path]:
         return set(paths) & set(self._list_all(paths))
 
     def fetch(self, path: Path, wanted: Wanted = bool) -> None:
         stored = self._list(path)
-        for each in files.below(path):
-            if each not in stored and wanted(each) and not files.is_draft(each):
-                files.remove(each)
+        _remove_copies(path, lambda each: each not in stored and wanted(each))
         self._download({each: version for each, version in stored.items() if wanted(each)})
 
     def survey(self, path: Path, wanted: Wanted) -> Callable[[Path], dict[Path, int]]:
@@ -94,9 +93,9 @@ class Bucket(Folder):
                 described = self._s3.head_object(**self._address(path))
             Version.of_object(described["ContentLength"], described).mark(path)
 
-        stored = self._list(path) if path.is_dir() else {}
+        stored = self._list(path) if is_dir(path) else {}
         kept = {each for each, version in stored.items() if version.is_at(each)}
-        here = super().sizes(path)
+        here = file_sizes(path)
         _for_each(
             put, {k: size for k, size in here.items() if not (k in kept or files.is_draft(k))}
         )
@@ -107,7 +106,11 @@ class Bucket(Folder):
                 self._s3.delete_object(**self._address(path))
 
         _for_each(delete, dict.fromkeys(filter(within(paths), self._list_all(paths)), 0))
-        super().remove(*paths)
+        for path in paths:
+            _remove_copies(path)
+
+    def remove_drafts(self, path: Path) -> None:
+        """No draft is ever stored, and one among the copies may be another job's download."""
 
     def change(self, path: Path, changed: Callable[[bytes], bytes]) -> None:
         while True:
@@ -148,6 +151,13 @@ class Bucket(Folder):
             code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
             if code not in harmless:
                 raise StorageError(shown(f"{path}: {error}")) from None
+
+
+def _remove_copies(path: Path, unwanted: Wanted = bool) -> None:
+    """Drafts and folders stay, because another job on this machine may be downloading into them."""
+    for each in file_sizes(path):
+        if unwanted(each) and not files.is_draft(each):
+            each.unlink(missing_ok=True)
 
 
 @cache

@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 
 from adaptmt.errors import StorageError
 from adaptmt.files import full_disk_named, remove, write_lines
+from adaptmt.paths import exists
 from adaptmt.storage.access import is_stored, send, storage_of
 from adaptmt.storage.places import shown
 
@@ -199,9 +200,9 @@ def _is_dead(key: str, holder: Holder) -> bool:
 
 def _is_running_here(key: str) -> bool | None:
     """The system frees a dead process's lock at once. None for a job on another machine."""
-    if not _pulse(key).exists():
-        return None
     try:
+        if not exists(_pulse(key)):
+            return None
         with FileLock(_pulse(key), timeout=0.1):
             return False
     except Timeout:

@@ -10,8 +10,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from adaptmt.files import remove
+from adaptmt.paths import file_sizes
 from adaptmt.storage.access import fetched
-from adaptmt.storage.folder import Folder, within
+from adaptmt.storage.folder import within
 from adaptmt.storage.places import WORKERS, cache
 
 DEFAULT_GB = 30
@@ -49,4 +50,4 @@ def _evict(tickets: Path) -> None:
 
 
 def _size(folder: Path) -> int:
-    return sum(Folder().sizes(folder).values())
+    return sum(file_sizes(folder).values())

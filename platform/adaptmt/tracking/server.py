@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
+from adaptmt.paths import is_file
 from adaptmt.storage.places import kept_locally, without_credentials
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
@@ -21,7 +22,7 @@ def team_url() -> str | None:
 
 
 def is_tracked(output: Path) -> bool:
-    return bool(team_uri()) or database(output).is_file()
+    return bool(team_uri()) or is_file(database(output))
 
 
 def database(output: Path) -> Path:

@@ -10,6 +10,7 @@ from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.store import RESULTS
 from adaptmt.files import read_json_lines
+from adaptmt.paths import exists
 from adaptmt.storage.access import fetched, is_stored
 
 
@@ -30,7 +31,7 @@ class Earlier:
             self.known: Order = tuple(job.known or ())
             return
         require(
-            fetched(folder / RESULTS).exists(),
+            exists(fetched(folder / RESULTS)),
             f"{folder} is no finished run and no model: it has no {RESULTS} and no config.json.",
         )
         require(

@@ -20,6 +20,7 @@ from adaptmt.experiments.steps.teaching import (
 )
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import System
+from adaptmt.paths import exists
 
 Memories = dict[str, AnyMemory]  # of one domain, by the name of each direction
 
@@ -105,6 +106,6 @@ class OldDomains:
 
 
 def _inherit(name: str, stored: Stored) -> AnyMemory:
-    require(stored.path.exists(), f"{stored.path}, the memory of {name}, is gone.")
+    require(exists(stored.path), f"{stored.path}, the memory of {name}, is gone.")
     original, label = stored.path.parent.name, f"memory of {name}"
     return Inheriting(original, stored.src, stored.tgt, stored.path, label=label)

@@ -12,6 +12,7 @@ from adaptmt.errors import require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.orders import Order
+from adaptmt.paths import is_dir
 
 Opened = dict[Domain, Domain]
 
@@ -47,7 +48,7 @@ class Syllabus:
         }
         general = _domain(job, job.general.absolute()) if job.general else None
         if general:
-            is_there = general.location.is_dir() or any(general.files.layout[:2])
+            is_there = is_dir(general.location) or any(general.files.layout[:2])
             require(is_there, f"{job.general}: no such folder or file, for `general`.")
             require(
                 general.name not in domains,

@@ -17,6 +17,7 @@ from adaptmt.experiments.system import System
 from adaptmt.files import read_json
 from adaptmt.knn import indexing, shard
 from adaptmt.knn.datastore import MANIFEST, Datastore
+from adaptmt.paths import children
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Keys(Step):
     earlier: tuple[Keys, ...] = ()  # rounds over the same targets, whose pairs are not repeated
 
     def shards(self, root: Path) -> list[Path]:
-        return sorted(self.folder(root).glob("shard-*"))
+        return children(self.folder(root), "shard-*")
 
     def parts(self, root: Path) -> list[Part]:
         engine, parts = self.system.engine(root), []

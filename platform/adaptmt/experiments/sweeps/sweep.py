@@ -18,6 +18,7 @@ from adaptmt.experiments.sweeps.design import Design
 from adaptmt.experiments.sweeps.rungs import part_way
 from adaptmt.experiments.sweeps.space import Point
 from adaptmt.experiments.sweeps.trials import RECORD, Record, Trial
+from adaptmt.paths import exists
 from adaptmt.storage.access import fetched
 
 Finish = Callable[[Sequence[Step], dict[str, AdaptmtError] | None], None]  # as `execute` does
@@ -37,7 +38,7 @@ class Sweep:
     ) -> None:
         self.design, self.store, self._finish, self._on_news = design, store, finish, on_news
         self.record = design.new_record()
-        if (path := fetched(self.record.folder(store.output) / RECORD)).exists():
+        if exists(path := fetched(self.record.folder(store.output) / RECORD)):
             self.record = Record.open(path)
         self._failures: dict[str, AdaptmtError] = {}
         self._trials = {self._identity(each.point): each for each in self.record.trials}

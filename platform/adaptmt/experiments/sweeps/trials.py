@@ -7,6 +7,7 @@ from typing import Literal
 
 from adaptmt.experiments.sweeps.space import Point, Settings
 from adaptmt.files import read_manifest, write_json
+from adaptmt.paths import children, exists
 from adaptmt.storage.access import fetched, send
 
 FORMAT = 1
@@ -88,7 +89,8 @@ class Record:
 
 
 def records_in(output: Path) -> list[Record]:
-    return [Record.open(path) for path in sorted(fetched(output / SWEEPS).glob(f"*/{RECORD}"))]
+    paths = (folder / RECORD for folder in children(fetched(output / SWEEPS)))
+    return [Record.open(path) for path in paths if exists(path)]
 
 
 def text_of(key: str, value: object) -> str:
