@@ -12,6 +12,8 @@ from typing import Any, Self
 
 import torch
 
+from adaptmt.decoding.forks import set_num_threads
+
 SAMPLE_SECONDS = 1.0
 
 _contender: Any = None  # in a side's own process
@@ -72,7 +74,7 @@ def compare(title: str, amount: int, unit: str, tallies: Sequence[Tally]) -> Non
 
 def _make(contender: Callable[..., Any], arguments: Sequence[Any]) -> int:
     global _contender
-    torch.set_num_threads(cores())
+    set_num_threads(cores())
     _contender = contender(*arguments)
     return os.getpid()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from adaptmt.corpus.text import Pair
+from adaptmt.decoding.forks import tokenise_without_threads
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.knn import indexing, shard
@@ -18,6 +19,7 @@ from adaptmt.models.source import ModelSource
 
 class Ours:
     def __init__(self, model: str, src: str, tgt: str, settings: DecodeSettings) -> None:
+        tokenise_without_threads()
         self._translator = Translator(Model(ModelSource.find(model), src, tgt), settings.precision)
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:

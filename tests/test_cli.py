@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from compression import zstd
 from functools import partial
 from select import select
 
@@ -43,10 +44,18 @@ def test_the_core_imports_without_ray_mlflow_or_faiss():
 def test_translate_gives_a_line_for_a_line_from_a_file_or_a_pipe(direction, tmp_path):
     text = f"\ufeff{PAIRS[0][0]}\r\n\r\n{PAIRS[1][0]}"
     (tmp_path / "in.gz").write_bytes(gzip.compress(text.encode("utf-16-le")))
-    adaptmt("translate", *direction, "-i", tmp_path / "in.gz", "-o", tmp_path / "out.gz")
+    (tmp_path / "in.zst").write_bytes(zstd.compress(text.encode()))
+    adaptmt("translate", *direction, "-i", tmp_path / "in.gz", "-o", tmp_path / "out.zst")
+    command("translate", *direction, "-i", tmp_path / "in.zst", "-o", tmp_path / "out.gz")
     piped = adaptmt("translate", *direction, input=text).stdout
     assert piped == gzip.decompress((tmp_path / "out.gz").read_bytes()).decode()
+    assert piped == zstd.decompress((tmp_path / "out.zst").read_bytes()).decode()
     assert [bool(line) for line in piped.splitlines()] == [True, False, True]
+
+
+def test_translate_prints_nothing_but_the_translation(direction):
+    done = adaptmt("translate", *direction, input="12 -\n")
+    assert (done.stdout, done.stderr) == ("12 -\n", "")
 
 
 def test_translate_answers_a_line_before_the_next_is_written(direction):

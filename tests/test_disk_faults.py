@@ -33,7 +33,7 @@ GOAL = Letters("cd", Letters("ab"))
 
 @contextmanager
 def fault_at(number, folder, times=1):
-    """Fails one of the looks and reads below `folder`, and its repeats. Yields those that failed."""
+    """Fails one of the looks and reads below `folder`, and its repeats. Yields the failures."""
     calls, struck = count(), []
 
     def strike(call, path):

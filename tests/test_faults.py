@@ -198,3 +198,6 @@ def test_a_model_runs_no_code_of_its_own(model_folder, tmp_path):
     with pytest.raises(AdaptmtError, match="holds more than tensors"):
         Model(ModelSource.find(str(folder)), "en", "de")
     assert not sprung.exists()
+    (folder / "pytorch_model.bin").write_bytes(b"")
+    with pytest.raises(AdaptmtError, match="cannot load its weights: the file ends early"):
+        Model(ModelSource.find(str(folder)), "en", "de")

@@ -1,4 +1,3 @@
-import gzip
 import json
 import os
 import re
@@ -84,7 +83,6 @@ REFUSED = [
     ({"en": "a\rb\rc\n", "de": "A\rB\rC\n"}, "line 1: some lines seem to end in carriage returns"),
     ({"en": "a\n".encode("utf-16-le"), "de": "A\n"}, "line 1: holds a NUL byte.*--encoding"),
     ({"en": f"a\n{LONG}", "de": "A\nB"}, r"corpus\.en, line 2: longer than the limit"),
-    ({"en.gz": gzip.compress(b"a\n" * 99)[:-9], "de": "A"}, r"en\.gz: cannot be read"),
     ({"txt": "en\tde\na\tb\n".encode("utf-16")}, r"Rename it to end in \.tsv"),
     ({"docx": "a"}, "its ending tells no format.*tmx"),
     ({"tsv": "en\tde\na\tb\nc\td\te\n"}, "line 3: has 3 cells, and the table has 2.*a tab"),
@@ -123,6 +121,15 @@ def test_a_bad_file_is_refused_with_its_place_and_cause(files, message, tmp_path
     with pytest.raises(AdaptmtError, match=message) as caught:
         read(files, tmp_path)
     assert str(tmp_path / "corpus") in str(caught.value)
+
+
+@pytest.mark.parametrize("name", writers.CLEAN)
+@pytest.mark.parametrize("ending", ["gz", "zst"])
+@pytest.mark.parametrize("damage", [slice(-9), slice(1, None)], ids=["cut short", "no header"])
+def test_a_damaged_compressed_file_is_refused_by_name(name, ending, damage, tmp_path):
+    files = {k: x[damage] for k, x in writers.compressed(VARIANTS[name], ending).items()}
+    with pytest.raises(AdaptmtError, match=rf"corpus\.\w+\.{ending}: .*be read"):
+        read(files, tmp_path)
 
 
 @pytest.mark.parametrize(

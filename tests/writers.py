@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import unicodedata
+from compression import zstd
 from xml.sax.saxutils import escape
 
 import openpyxl
@@ -153,17 +154,29 @@ TABLES = {
     "roles": {"header": ("Source", "TARGET")},
     "both": {"header": ("Source text (en)", "Target text (de-DE)")},
 }
+COMPRESSIONS = {
+    "gz": gzip.compress,
+    "zst": zstd.compress,
+    "ZST": lambda data: zstd.compress(data[:99]) + zstd.compress(data[99:]),  # as `cat` joins two
+}
+
+
+def compressed(files, ending):
+    return {
+        f"{name}.{ending}": COMPRESSIONS[ending](data.encode() if isinstance(data, str) else data)
+        for name, data in files.items()
+    }
 
 
 def variants(pairs):
     """Every way of saving `pairs`, by name."""
     found = {name: write(pairs) for name, write in CLEAN.items()}
+    for name in CLEAN:
+        for ending in COMPRESSIONS:
+            found[f"{name}, {ending}"] = compressed(found[name], ending)
     for name in TEXT_FORMATS:
         for how, saved in SAVINGS.items():
             found[f"{name}, {how}"] = {k: saved(x) for k, x in found[name].items()}
-        found[f"{name}, gzip"] = {
-            f"{k}.gz": gzip.compress(x.encode()) for k, x in found[name].items()
-        }
         for stray in "\r\u2028\x85":
             broken = [tuple(side.replace(" ", stray, 1) for side in pair) for pair in pairs]
             found[f"{name}, stray {stray!r}"] = CLEAN[name](broken)

@@ -1,6 +1,5 @@
 """The command line. Commands import their work late, so that `--help` is quick."""
 
-import atexit
 import gc
 import sys
 from pathlib import Path
@@ -333,7 +332,6 @@ def prune(
 def main() -> None:
     # Imports make a million lasting objects, and looking for garbage among them takes a second.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     show_warnings()
     try:
         app(prog_name="adaptmt")

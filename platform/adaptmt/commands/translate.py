@@ -1,6 +1,5 @@
 """`adaptmt translate`. It runs in this process, without Ray."""
 
-import gzip
 import json
 import sys
 from collections.abc import Iterator
@@ -13,8 +12,10 @@ from typing import cast
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from adaptmt.commands.console import console
+from adaptmt.corpus.compressed import compressing
 from adaptmt.corpus.lines import line_blocks
-from adaptmt.corpus.user_file import UserFile, decoded, is_gzipped
+from adaptmt.corpus.user_file import UserFile, decoded
+from adaptmt.decoding.cores import after_each_batch
 from adaptmt.errors import require
 from adaptmt.files import atomic
 from adaptmt.paths import exists, is_dir, is_file
@@ -39,10 +40,13 @@ def translate(
 
         count = TextColumn("{task.completed:,}" + (f" of {total:,}" if total else "") + " lines")
         columns = SpinnerColumn(), count, TimeElapsedColumn()
-        progress = Progress(*columns, console=console(), transient=True, redirect_stdout=False)
+        progress = Progress(
+            *columns, console=console(), auto_refresh=False, transient=True, redirect_stdout=False
+        )
         task, done = progress.add_task("", total=None), 0
         if console().is_terminal and not (reader.isatty() or writer.isatty()):
             stack.enter_context(progress)
+            stack.enter_context(after_each_batch.set(progress.refresh))
         for chunk in _chunks(cast(BufferedIOBase, reader), name, encoding):
             if explain:
                 rows = loaded.explain(chunk, done + 1)
@@ -51,7 +55,7 @@ def translate(
                 outputs = loaded.translate(chunk, done + 1)
             writer.write("".join(f"{line}\n" for line in outputs).encode())
             writer.flush()
-            progress.update(task, completed=(done := done + len(chunk)))
+            progress.update(task, completed=(done := done + len(chunk)), refresh=True)
 
 
 def _opened(target: Path, source: Path | None, stack: ExitStack) -> BufferedIOBase:
@@ -64,7 +68,7 @@ def _opened(target: Path, source: Path | None, stack: ExitStack) -> BufferedIOBa
     is_replaced = is_file(target) or not exists(target)
     path = stack.enter_context(atomic(target.resolve())) if is_replaced else target
     file = stack.enter_context(path.open("wb"))
-    return stack.enter_context(gzip.GzipFile("", fileobj=file)) if is_gzipped(target) else file
+    return stack.enter_context(compressing(file, target))
 
 
 def _chunks(reader: BufferedIOBase, name: str, encoding: str | None) -> Iterator[list[str]]:

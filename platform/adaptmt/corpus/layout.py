@@ -118,7 +118,7 @@ def _beside(location: Path, sides: Sides) -> Group:
 
 
 def _group(stem: Path, paths: list[Path], sides: Sides) -> Group:
-    # Sorted, a file comes before its gzipped copy.
+    # Sorted, a file comes before its compressed copies.
     texts = {stem_and_ending(x)[1]: x for x in sorted(paths, reverse=True) if not holds_pairs(x)}
     source, target = (texts.get(only_label(code, texts, str(stem)) or "?") for code in sides[:2])
     bilingual = {stem_and_ending(x)[1]: x for x in sorted(paths, reverse=True) if holds_pairs(x)}

@@ -1,10 +1,9 @@
 """A file that a user gave us, as bytes or as text."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
@@ -12,12 +11,12 @@ from typing import Any
 
 import webencodings
 
+from adaptmt.corpus.compressed import decompressing
 from adaptmt.errors import AdaptmtError, require
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_UNSTREAMED_BYTES = 256 * 2**20  # for the formats whose library holds the whole file
 BLOCK_BYTES = 2**16
-GZIP = ".gz"
 ENCODING_ADVICE = (
     "Save the file as UTF-8, or name its encoding with --encoding (in a job, `encoding`), such as "
     "cp1252."
@@ -42,12 +41,15 @@ class UserFile:
     def __str__(self) -> str:
         return str(self.path)
 
-    def open(self, limit: int = MAX_FILE_BYTES) -> BufferedIOBase:
+    @contextmanager
+    def open(self, limit: int = MAX_FILE_BYTES) -> Iterator[BufferedIOBase]:
         try:
             require_within(self.path.stat().st_size, limit, str(self))
-            return gzip.open(self.path) if is_gzipped(self.path) else self.path.open("rb")
+            file = self.path.open("rb")
         except OSError as error:
             raise AdaptmtError(f"{self}: {error.strerror}") from None
+        with file, decompressing(file, self.path) as stream:
+            yield stream
 
     def text(self, limit: int = MAX_FILE_BYTES, declaration: bytes = b"") -> Iterator[str]:
         """In blocks. `declaration` is the pattern by which the format states its own encoding."""
@@ -60,10 +62,6 @@ class UserFile:
             found = re.search(pattern, next(_blocks(file, str(self), MAX_FILE_BYTES), b""))
         # What can be read as ASCII is not UTF-16, whatever it says of itself.
         return found[1].decode() if found and not found[1].lower().startswith(b"utf") else None
-
-
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == GZIP
 
 
 def require_within(size: int, limit: int, name: str) -> None:
@@ -108,5 +106,5 @@ def _blocks(file: BufferedIOBase, name: str, limit: int) -> Iterator[bytes]:
         while block := file.read1(BLOCK_BYTES):
             require_within(size := size + len(block), limit, name)
             yield block
-    except (EOFError, OSError, zlib.error) as error:
+    except OSError as error:
         raise AdaptmtError(f"{name}: cannot be read: {error}") from None

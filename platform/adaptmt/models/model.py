@@ -41,8 +41,9 @@ class Model:
             raise AdaptmtError(
                 f"model {source.name}: its .bin file holds more than tensors, and is not loaded."
             ) from None
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise AdaptmtError(f"model {source.name}: cannot load its weights: {error}") from None
+        except (EOFError, OSError, RuntimeError, SafetensorError) as error:
+            cause = str(error) or "the file ends early."
+            raise AdaptmtError(f"model {source.name}: cannot load its weights: {cause}") from None
         # transformers fills what a file lacks with random numbers.
         missing = sorted(key for key in loading["missing_keys"] if "embed_positions" not in key)
         require(not missing, f"model {source.name}: its weights lack {', '.join(missing[:3])}.")

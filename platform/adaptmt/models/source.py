@@ -65,8 +65,9 @@ class ModelSource:
 
 def _download(name: str, revision: str | None, patterns: list[str], quiet: bool = True) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils import disable_progress_bars, tqdm
 
+    tqdm.monitor_interval = 0  # or even a hidden bar leaves a thread, which rules out forks
     try:
         with disable_progress_bars() if quiet else nullcontext():
             return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))

@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 import psutil
 import torch
 
-from adaptmt.decoding.cores import forbid_forks
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.submitted import is_submitted
 from adaptmt.runtime import environment
@@ -64,7 +63,6 @@ def _look_for(badge: str) -> AdaptmtError | None:
 
 @contextmanager
 def connect() -> Iterator[Cluster]:
-    forbid_forks()  # Ray's threads outlive the job, in a program that goes on to translate
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield Cluster()  # the caller's own, which stays up
         return

@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from ruamel.yaml import YAML
 
-from adaptmt.decoding.cores import forbid_forks
 from adaptmt.errors import require
 from adaptmt.experiments.job import Resources
 from adaptmt.paths import is_file
@@ -37,7 +36,6 @@ class Allocation:
     def adopt(self) -> None:
         """Hold this process, a worker, to its share."""
         torch.set_num_threads(self.cpus)
-        forbid_forks()  # Ray's own threads run beside the work
         if not self.gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         elif not torch.cuda.is_available():

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from threading import Lock
 
 from adaptmt.corpus.lines import normalised, require_short
+from adaptmt.decoding.forks import tokenise_without_threads
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.fidelity.faithful import Rendering
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 class Loaded:
     def __init__(self, package: Package) -> None:
         self.package = package
+        tokenise_without_threads()
         stores = {folder: Datastore.open(folder) for folder in package.datastores}
         model = Model(package.model, package.src, package.tgt)
         self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), stores)

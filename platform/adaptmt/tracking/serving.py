@@ -11,7 +11,6 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, Schema
 
-from adaptmt.decoding.cores import forbid_forks
 from adaptmt.errors import AdaptmtError
 from adaptmt.shipping.exporting import write_folder
 from adaptmt.shipping.loaded import Loaded
@@ -81,5 +80,4 @@ class _Served:
 
 def _load_pyfunc(path: str) -> _Served:
     """MLflow looks for this name."""
-    forbid_forks()  # a server has other threads
     return _Served(Loaded(Package.open(Path(path))))

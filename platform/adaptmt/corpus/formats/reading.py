@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 
+from adaptmt.corpus.compressed import is_compressed
 from adaptmt.corpus.formats import aligned
 from adaptmt.corpus.formats.unit import EMPTY, Sides, Unit
 from adaptmt.corpus.lines import MAX_LINE_CHARACTERS, normalised, require_short
-from adaptmt.corpus.user_file import UserFile, is_gzipped
+from adaptmt.corpus.user_file import UserFile
 from adaptmt.locales import is_language
 
 # By name, so that a format's library is imported only when a file needs it.
@@ -29,7 +30,7 @@ Files = tuple[UserFile, ...]  # one that holds both languages, or two that are l
 
 def stem_and_ending(path: Path) -> tuple[str, str]:
     """`train.en.gz` and `train.en.txt` are `train` and `en`."""
-    path = path.with_suffix("") if is_gzipped(path) else path
+    path = path.with_suffix("") if is_compressed(path) else path
     if path.suffix.lower() == f".{TEXT}" and is_language(Path(path.stem).suffix[1:]):
         path = path.with_suffix("")
     return path.stem, path.suffix.removeprefix(".")
