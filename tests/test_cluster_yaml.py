@@ -31,7 +31,7 @@ def test_it_installs_every_dependency_at_a_pinned_version():
     for dependency in project["dependencies"] + project["optional-dependencies"]["gpu"]:
         name = dependency.split(">=")[0]
         assert name in installed
-        assert name.partition("[")[0] in [each.replace("_", "-") for each in pinned]
+        assert name.partition("[")[0].replace(".", "-") in pinned
 
 
 def test_it_has_a_cpu_head_and_up_to_eight_spot_gpus():
