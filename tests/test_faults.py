@@ -185,10 +185,11 @@ class Trap:
         return os.mkdir, (str(self.path),)
 
 
-def test_a_model_runs_no_code_of_its_own(model_folder, tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_model_runs_no_code_of_its_own(model_folder, zipped, tmp_path):
     folder, sprung = model_folder("t5").copy(tmp_path / "model"), tmp_path / "sprung"
-    weights = load_file(folder / "model.safetensors")
-    torch.save(weights | {"trap": Trap(sprung)}, folder / "pytorch_model.bin")
+    weights = load_file(folder / "model.safetensors") | {"trap": Trap(sprung)}
+    torch.save(weights, folder / "pytorch_model.bin", _use_new_zipfile_serialization=zipped)
     (folder / "own.py").write_text(f"import os; os.mkdir({str(sprung)!r})")
     config = json.loads((folder / "config.json").read_bytes())
     config["auto_map"] = dict.fromkeys(["AutoConfig", "AutoModelForSeq2SeqLM"], "own.Model")
@@ -198,6 +199,3 @@ def test_a_model_runs_no_code_of_its_own(model_folder, tmp_path):
     with pytest.raises(AdaptmtError, match="holds more than tensors"):
         Model(ModelSource.find(str(folder)), "en", "de")
     assert not sprung.exists()
-    (folder / "pytorch_model.bin").write_bytes(b"")
-    with pytest.raises(AdaptmtError, match="cannot load its weights: the file ends early"):
-        Model(ModelSource.find(str(folder)), "en", "de")

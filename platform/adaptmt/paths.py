@@ -50,9 +50,8 @@ def file_sizes(path: Path, wanted: Wanted = bool) -> dict[Path, int]:
 
 
 def _is_link(path: Path) -> bool:
-    return (status := _status(path, follow_symlinks=False)) is not None and stat.S_ISLNK(
-        status.st_mode
-    )
+    status = _status(path, follow_symlinks=False)
+    return status is not None and stat.S_ISLNK(status.st_mode)
 
 
 def _status(path: Path, follow_symlinks: bool = True) -> os.stat_result | None:

@@ -5,6 +5,7 @@ import json
 from functools import cached_property
 from pathlib import Path
 from pickle import UnpicklingError
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -13,9 +14,10 @@ from torch import nn
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.families import family_of
 from adaptmt.models.layers import Adapter, Block
-from adaptmt.models.source import ModelSource
+from adaptmt.models.legacy_weights import is_legacy, read_legacy
+from adaptmt.models.source import WEIGHT_FILES, ModelSource
 from adaptmt.models.vocabulary import Vocabulary
-from adaptmt.paths import children
+from adaptmt.paths import children, exists
 
 
 class Model:
@@ -30,19 +32,13 @@ class Model:
         self.source = source
         self.vocabulary = Vocabulary(source, src, tgt)
         try:
-            self.pretrained, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(
-                source.all_files(),
-                dtype=torch.float32,
-                trust_remote_code=False,
-                weights_only=True,  # for a model that has no safetensors
-                output_loading_info=True,
-            )
+            self.pretrained, loading = _load_pretrained(source.all_files())
         except UnpicklingError:
             raise AdaptmtError(
                 f"model {source.name}: its .bin file holds more than tensors, and is not loaded."
             ) from None
-        except (EOFError, OSError, RuntimeError, SafetensorError) as error:
-            cause = str(error) or "the file ends early."
+        except (EOFError, OSError, RuntimeError, SafetensorError, ValueError) as error:
+            cause = "the file ends early." if isinstance(error, EOFError) else error
             raise AdaptmtError(f"model {source.name}: cannot load its weights: {cause}") from None
         # transformers fills what a file lacks with random numbers.
         missing = sorted(key for key in loading["missing_keys"] if "embed_positions" not in key)
@@ -105,6 +101,30 @@ class Model:
         """Write a plain Hugging Face folder."""
         self.pretrained.save_pretrained(folder)
         self.vocabulary.tokenizer.save_pretrained(folder)
+
+
+def _load_pretrained(folder: Path) -> tuple[Any, dict[str, Any]]:
+    """Return the Hugging Face model, and transformers' report on the weights that it found."""
+    import transformers as hf
+
+    options = {"dtype": torch.float32, "output_loading_info": True}
+    safetensors, pickles = (children(folder, pattern) for pattern in WEIGHT_FILES)
+    if safetensors or not all(map(is_legacy, pickles)):
+        return hf.AutoModelForSeq2SeqLM.from_pretrained(
+            folder, trust_remote_code=False, weights_only=True, **options
+        )
+    weights = {name: weight for path in pickles for name, weight in read_legacy(path).items()}
+    config = hf.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # Given weights, transformers reads no folder. The oldest models have these in config.json.
+    has_own_file = exists(folder / "generation_config.json")
+    generation = (
+        hf.GenerationConfig.from_pretrained(folder)
+        if has_own_file
+        else hf.GenerationConfig.from_model_config(hf.PreTrainedConfig.get_config_dict(folder)[0])
+    )
+    return hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
+        None, config=config, state_dict=weights, generation_config=generation, **options
+    )
 
 
 def _adapter_weights(folder: Path) -> dict[str, torch.Tensor]:
