@@ -58,6 +58,16 @@ def test_translate_prints_nothing_but_the_translation(direction):
     assert (done.stdout, done.stderr) == ("12 -\n", "")
 
 
+def test_a_quick_exit_still_runs_the_libraries_handlers():
+    script = """
+import atexit, sys
+from adaptmt import cli
+cli.app = lambda **_: sys.exit(atexit.register(print, "tidied up", end="") and 0)
+cli.main()
+"""
+    assert shell.call(sys.executable, "-c", script).stdout == "tidied up"
+
+
 def test_translate_answers_a_line_before_the_next_is_written(direction):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen([*shell.ADAPTMT, "translate", *direction], **pipes) as process:

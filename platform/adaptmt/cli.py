@@ -1,6 +1,8 @@
 """The command line. Commands import their work late, so that `--help` is quick."""
 
+import atexit
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -333,7 +335,20 @@ def main() -> None:
     # Imports make a million lasting objects, and looking for garbage among them takes a second.
     gc.set_threshold(100_000)
     show_warnings()
+    succeeded = False
+
+    @atexit.register  # before any library's handler, and so run after them
+    def skip_teardown() -> None:
+        """Python would spend more than another second on freeing those objects one by one."""
+        if succeeded:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(0)
+
     try:
         app(prog_name="adaptmt")
+    except SystemExit as end:
+        succeeded = not end.code
+        raise
     except (AdaptmtError, OSError) as error:
         sys.exit(f"error: {shown(error)}")
