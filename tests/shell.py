@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def command(*arguments):
 @contextlib.contextmanager
 def background(*words, log, **options):
     """Ends the process and its descendants on the way out."""
+    # A shell's `make test &` ignores Ctrl-C, and the process would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with log.open("w") as file:
         process = psutil.Popen(
             list(map(str, words)), stdout=file, stderr=subprocess.STDOUT, **options
