@@ -37,6 +37,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
 
+SLOWEST_FILES = {"test_cluster", "test_jobs_on_ray", "test_sweep_on_ray", "test_sweeps"}
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no core is idle at the end."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
+
 
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
