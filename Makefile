@@ -6,7 +6,7 @@ UV ?= $(or $(shell command -v uv),$(OWN_UV))
 # Without bytecode, every Ray worker would compile torch and transformers at its start.
 INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: setup uv demo test lint peers pins
+.PHONY: setup uv demo test lint peers pins gpu-check
 
 setup: .venv/installed
 
@@ -32,6 +32,13 @@ test: setup
 
 peers: setup uv
 	$(INSTALL) --quiet --editable ".[peers]"
+
+# A GPU image brings its own torch, so this installs nothing. TINY=--tiny rehearses it on a CPU.
+gpu-check: export PYTHONPATH := platform:$(PYTHONPATH)
+gpu-check: PYTHON := $(or $(wildcard $(BIN)/python),python3)
+gpu-check:
+	$(PYTHON) -m pytest tests/test_gpu.py --numprocesses auto --maxprocesses 8 --dist load
+	$(PYTHON) benchmarks/gpu.py $(TINY)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,19 +1,24 @@
 """Decoding, retrieval and SCD on a GPU, with random weights. It needs no Ray, FAISS or download.
 
-Every output has the same length on both sides, and no beam is pruned.
+An output has the same length on both sides, and no beam is pruned.
 """
 
 import math
+import random
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import batched
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adaptmt.continual import loop
 from adaptmt.continual.batches import Batches, OldBatches
@@ -40,8 +45,14 @@ from peers.padded import source_inputs
 from peers.recipe import Recipe
 
 PAD, EOS, FIRST_WORD = 1, 2, 4
-LENGTH, OLD_DOMAINS = 32, 4
+LENGTH, OLD_DOMAINS, SINGLE_SENTENCES = 32, 4, 4
 SETTINGS = DecodeSettings(max_length_ratio=1.0, precision="bf16")
+# What the defaults are compared with.
+VARIANTS = {
+    "adaptmt": nullcontext,
+    "without cuDNN": partial(sdpa_kernel, [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
+    "with CUDA graphs": partial(patch, "adaptmt.decoding.dense.MAX_STATIC_SLOTS", 2**16),
+}
 
 
 class Scale(NamedTuple):
@@ -70,7 +81,8 @@ def random_model(name: str, shrink: int) -> Any:
         config = transformers.FSMTConfig(langs=["en", "de"], **sizes, **shape)
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
-    return transformers.AutoModelForSeq2SeqLM.from_config(config).to(default_device()).eval()
+    with default_device():
+        return transformers.AutoModelForSeq2SeqLM.from_config(config).to(default_device()).eval()
 
 
 def sentences(count: int, model: Any) -> list[Tokens]:
@@ -107,11 +119,23 @@ class Decode:
         pretrained = random_model(name, scale.shrink)
         self._translator, self._scorer = translator_of(pretrained), None
         self._sources = sentences(scale.sentences, pretrained)
+        self._dice = random.Random(0)
         self._stored = sentences(scale.keys // LENGTH, pretrained)
         pretrained.cpu()  # as the commands keep it
 
     def decode(self) -> None:
         self._translator.search(self._sources, SETTINGS, self._scorer)
+
+    def decode_singly(self, variant: str) -> None:
+        with VARIANTS[variant]():
+            for source in self._sources[:SINGLE_SENTENCES]:
+                self._translator.search([source], SETTINGS)
+
+    def decode_mixed(self, variant: str) -> None:
+        """Lengths differ at each call, and sentences end at different steps, as in real text."""
+        mixed = [each[self._dice.randrange(LENGTH - 4) :] for each in self._sources]
+        with VARIANTS[variant]():
+            self._translator.search(mixed, SETTINGS)
 
     def add_store(self) -> None:
         """Of random keys, with a gate that trusts it with every sentence."""
@@ -142,7 +166,8 @@ class Train:
         )
 
     def by_recipe(self) -> None:
-        self._recipe.train(self._new, self._old)
+        """On as many tokens of the old domains as adaptmt replays."""
+        self._recipe.train(self._new, self._old, ScdSettings.replay_ratio / OLD_DOMAINS)
 
     def prepare_recipe(self) -> None:
         rival = random_model("mBART-50", self._scale.shrink)
@@ -169,26 +194,40 @@ def warm_then_timed(side: Side, name: str, method: str, *arguments: Any) -> Tall
     return tally
 
 
-def main(scale: Scale) -> None:
-    for name in ("mBART-50", "WMT19"):
-        with Side(Generate, name, scale) as side:
-            tried = [
-                warm_then_timed(side, f"generate, batches of {n}", "decode", scale.sentences, n)
-                for n in scale.generate_batches
-            ]
-        with Side(Decode, name, scale) as side:
-            plain = warm_then_timed(side, "adaptmt", "decode")
-            side.call(None, "add_store")
-            retrieving = warm_then_timed(side, f"with {scale.keys:,} keys", "decode")
+def compare_decoding(name: str, scale: Scale) -> None:
+    with Side(Generate, name, scale) as side:
+        tried = []
+        for size in scale.generate_batches:
+            side.call(None, "decode", size, size)
+            tried.append(Tally(f"generate, batches of {size}"))
+            side.call(tried[-1], "decode", scale.sentences, size)
+        singly = [warm_then_timed(side, "generate", "decode", SINGLE_SENTENCES, 1)]
+    with Side(Decode, name, scale) as side:
+        plain = warm_then_timed(side, "adaptmt", "decode")
         best = min(tried, key=lambda each: each.seconds)
         compare(f"{name}, beam {SETTINGS.beam}", scale.sentences, "sentences", [best, plain])
+        singly += [warm_then_timed(side, each, "decode_singly", each) for each in VARIANTS]
+        compare(f"{name}, one at a time", SINGLE_SENTENCES, "sentences", singly)
+        mixed = [warm_then_timed(side, each, "decode_mixed", each) for each in VARIANTS]
+        compare(f"{name}, mixed lengths", scale.sentences, "sentences", mixed)
+        side.call(None, "add_store")
+        retrieving = warm_then_timed(side, f"with {scale.keys:,} keys", "decode")
         compare(f"{name}, the cost of retrieval", scale.sentences, "sentences", [plain, retrieving])
+
+
+def compare_training(scale: Scale) -> None:
     tallies = []
     for name, way in (("the paper's recipe", "recipe"), ("adaptmt", "ours")):
         with Side(Train, scale) as side:
             side.call(None, f"prepare_{way}")
             tallies.append(warm_then_timed(side, name, f"by_{way}"))
     compare(f"mBART-50, SCD at stage {1 + OLD_DOMAINS}", scale.training.steps, "steps", tallies)
+
+
+def main(scale: Scale) -> None:
+    compare_training(scale)
+    for name in ("WMT19", "mBART-50"):
+        compare_decoding(name, scale)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tiny_models
 from adaptmt.decoding import incremental
@@ -57,15 +58,42 @@ def test_search_agrees_with_generate(family, options, load_model, model_folder):
             assert found.score == pytest.approx(float(expected.sequences_scores), abs=1e-4)
 
 
-@pytest.mark.parametrize("prune", [0, 0.5])
-def test_a_gpus_decoder_finds_what_a_cpus_does(family, prune, load_model, monkeypatch):
-    translator, options = Translator(load_model(family), "fp32"), DecodeSettings(prune=prune)
+@pytest.mark.parametrize(
+    ("options", "static_slots"),
+    [(DecodeSettings(prune=0), 0), (DecodeSettings(beam=3, prune=0.5), 2000)],
+    ids=["growing", "static-at-the-end"],
+)
+def test_a_gpus_decoder_finds_what_a_cpus_does(
+    family, options, static_slots, load_model, monkeypatch
+):
+    translator = Translator(load_model(family), "fp32")
     sources = translator.vocabulary.encode_sources(LINES)
     sparse = translator.search(sources, options)
     monkeypatch.setitem(incremental.DECODERS, "cpu", DenseDecoder)
+    monkeypatch.setattr("adaptmt.decoding.dense.MAX_STATIC_SLOTS", static_slots)
     dense = translator.search(sources, options)
     assert [each.tokens for each in dense] == [each.tokens for each in sparse]
     assert [each.score for each in dense] == pytest.approx([x.score for x in sparse], abs=1e-4)
+
+
+def test_a_static_step_can_be_recorded_once_and_replayed(family, load_model, monkeypatch):
+    """As a CUDA graph does. Tracing also refuses a step that reads a tensor's value on the host."""
+
+    class Replaying(DenseDecoder):
+        recorded = None
+
+        def _run(self):
+            if self.recorded:
+                return self.recorded()
+            results = []
+            self.recorded = make_fx(lambda: results.append(DenseDecoder._run(self)) or results[0])()
+            return results[0]
+
+    translator, options = Translator(load_model(family), "fp32"), DecodeSettings(beam=2)
+    expected = translator.translate(LINES[-3:], options)
+    monkeypatch.setitem(incremental.DECODERS, "cpu", Replaying)
+    monkeypatch.setattr("adaptmt.decoding.dense.MAX_STATIC_SLOTS", 10**6)
+    assert translator.translate(LINES[-3:], options) == expected
 
 
 @pytest.mark.parametrize("sample", [False, True])

@@ -1,5 +1,8 @@
 """The core on a GPU against the same on the CPU. These need no Ray, MLflow or FAISS."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -12,6 +15,7 @@ from adaptmt.continual.example_files import Stored
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.continual.teaching import Lesson
+from adaptmt.decoding import dense
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.knn.exact import ExactIndex
@@ -76,10 +80,81 @@ def test_a_method_in_mixed_precision_follows_the_cpus_losses(family, name, load_
     assert Model(ModelSource(str(tmp_path / "model")), "en", "de").fingerprint == model.fingerprint
 
 
-def test_a_pruned_search_agrees_with_the_cpu(family, load_model):
-    options = DecodeSettings(precision="fp32", prune=0.5)
+@pytest.mark.parametrize("static_slots", [0, 2000, 10**6], ids=["eager", "both", "graph"])
+def test_a_search_agrees_with_the_cpu(family, static_slots, load_model, monkeypatch):
+    monkeypatch.setattr(dense, "MAX_STATIC_SLOTS", static_slots)
     cpu, gpu = (Translator(load_model(family), "fp32", device) for device in DEVICES)
-    assert gpu.translate(SOURCES[:8], options) == cpu.translate(SOURCES[:8], options)
+    for chosen in ({"prune": 0.5}, {"beam": 3}, {"beam": 1}, {"sample": True}):
+        options = DecodeSettings(precision="fp32", **chosen)
+        assert gpu.translate(SOURCES[:8], options) == cpu.translate(SOURCES[:8], options)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    monkeypatch.setattr(dense, "MAX_STATIC_SLOTS", 10**6)
+
+
+def test_threads_that_share_a_translator_get_their_own_translations(t5, graphs):
+    def translate(line):
+        return t5.translate([line], DecodeSettings())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(translate, SOURCES[:24])) == list(map(translate, SOURCES[:24]))
+
+
+def test_more_graphs_need_no_more_memory(t5, graphs):
+    reserved = []
+    for _ in range(3):
+        t5.translate(SOURCES[:16], DecodeSettings(batch_tokens=1))
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[2] == reserved[1]
+
+
+def test_scores_in_bf16_stay_close_to_fp32(family, load_model):
+    exact, reduced = (Translator(load_model(family), each) for each in ("fp32", "bf16"))
+    sources, options = exact.vocabulary.encode_sources(SOURCES[:24]), DecodeSettings(prune=0)
+    scores = [[x.score for x in each.search(sources, options)] for each in (exact, reduced)]
+    assert 0 < torch.tensor(scores).diff(dim=0).abs().median() < 0.02
+
+
+def test_a_batch_that_runs_out_of_memory_is_split(t5):
+    def hungry(sources):
+        # Four sentences fit into the memory that is allowed, and eight do not.
+        torch.empty(len(sources) * 2**27, dtype=torch.uint8, device="cuda")
+        sizes.append(len(sources))
+        return t5.scorer(sources)
+
+    sizes, expected = [], t5.translate(SOURCES[:16], DecodeSettings())
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 6 * 2**27
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert t5.translate(SOURCES[:16], DecodeSettings(), hungry) == expected
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert sizes == [4] * 4
+
+
+def synchronisations_in(work):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("sample", [False, True])
+def test_a_step_of_the_search_synchronises_once(t5, sample):
+    def score(queries):
+        steps.append(len(queries.states))
+        return t5.log_probs(queries.states)
+
+    steps, options = [], DecodeSettings(sample=sample)
+    count = synchronisations_in(lambda: t5.translate(SOURCES[:8], options, lambda _: score))
+    assert len(steps) > 20
+    assert 0 <= count - len(steps) <= 6  # to set the batch up, and to fetch its results
 
 
 def test_a_scan_in_fp16_finds_the_cpus_distances():

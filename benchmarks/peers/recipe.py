@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,11 +29,17 @@ class Recipe:
             student.parameters(), betas=settings.adam_betas, fused=True
         )
 
-    def train(self, new: Sequence[Example], old: Sequence[Sequence[Example]]) -> None:
-        """Each batch is backpropagated alone, which needs the least memory."""
+    def train(
+        self, new: Sequence[Example], old: Sequence[Sequence[Example]], old_share: float = 1.0
+    ) -> None:
+        """Each batch is backpropagated alone, which needs the least memory.
+
+        `old_share` is the size of an old domain's batch, over that of the new domain's.
+        """
         settings = self._settings
+        for_old = replace(settings, batch_tokens=round(old_share * settings.batch_tokens))
         sources = [(self._cross_entropy, Batches(new, settings, 0))]
-        sources += [(self._old_domain, Batches(each, settings, 0)) for each in old]
+        sources += [(self._old_domain, Batches(each, for_old, 0)) for each in old]
         for step in range(settings.steps):
             for loss_of, batches in sources:
                 drawn = batches.draw(step)

@@ -16,7 +16,7 @@ from adaptmt.continual.batches import Batches, OldBatches
 from adaptmt.continual.memory import Memory
 from adaptmt.continual.settings import ScdSettings
 from adaptmt.continual.teaching import Lesson, sentence_features
-from adaptmt.models.batch import Tokens, by_example
+from adaptmt.models.batch import Tokens, by_example, sent_to
 from adaptmt.models.layers import Head
 from adaptmt.models.network import Network
 
@@ -56,7 +56,7 @@ class Supervised:
             targets = [token for example in examples for token in example.target]
             smoothing = self.batches.settings.label_smoothing
             by_token = losses.cross_entropy(
-                logits, torch.tensor(targets, device=logits.device), smoothing
+                logits, sent_to(logits.device, torch.tensor(targets)), smoothing
             )
             found["cross_entropy"] = Loss(by_token.sum() / tokens)
         if self.teacher is not None:
@@ -94,7 +94,7 @@ class Replay:
         old = self.batches.batch(step, batch)
         rows = [(self.lessons[domain], index) for domain, index in old.places]
         states = network(old.examples)
-        teacher = torch.cat([lesson.teacher_states[i] for lesson, i in rows]).to(states.device)
+        teacher = sent_to(states.device, torch.cat([each.teacher_states[i] for each, i in rows]))
         found = {}
         if self.scd.alpha:
             by_token = losses.distillation(network.head(states), self.teacher_head(teacher))
@@ -104,7 +104,7 @@ class Replay:
             by_sentence = losses.contrastive(
                 sentence_features(by_example(states, old.examples), self.scd.feature),
                 sentence_features(by_example(teacher, old.examples), self.scd.feature),
-                torch.stack(negatives).to(states.device) if negatives else None,
+                sent_to(states.device, torch.stack(negatives)) if negatives else None,
                 self.scd.temperature,
             )
             found["contrastive"] = Loss(_weighted(by_sentence, old.sentence_weights), self.scd.beta)
@@ -123,11 +123,11 @@ class Rehearsal:
         old = self.batches.batch(step, batch)
         rows = [(self.memories[domain], index) for domain, index in old.places]
         logits = network.head(network(old.examples))
-        tokens = torch.cat([memory.likeliest[i] for memory, i in rows]).to(logits.device)
-        wanted = torch.cat([memory.probabilities[i] for memory, i in rows]).to(logits.device)
+        tokens = sent_to(logits.device, torch.cat([each.likeliest[i] for each, i in rows]))
+        wanted = sent_to(logits.device, torch.cat([each.probabilities[i] for each, i in rows]))
         by_token = losses.partial_distillation(logits, tokens.long(), wanted)
         return {"distillation": Loss(_weighted(by_token, old.token_weights), self.alpha)}
 
 
 def _weighted(values: Tensor, weights: list[float]) -> Tensor:
-    return (values * values.new_tensor(weights)).sum()
+    return (values * sent_to(values.device, torch.tensor(weights, dtype=values.dtype))).sum()

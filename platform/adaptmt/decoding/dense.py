@@ -1,48 +1,65 @@
 """The incremental decoder of a GPU, which runs every beam through fused attention.
 
 A sentence's beams are the queries of one attention call. They share its cross-attention keys, and
-each step appends one slot a beam to its self-attention cache. The cache is never reordered: a mask
+each step fills one slot a beam in its self-attention cache. The cache is never reordered: a mask
 says which slots are a beam's ancestors.
+
+Once a batch is within `MAX_STATIC_SLOTS`, its shapes stop changing, and its remaining steps replay
+one CUDA graph.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adaptmt.models.batch import Packed, Tokens
+from adaptmt.decoding.graphs import Graphed
+from adaptmt.models.batch import Packed, Tokens, sent_to
 from adaptmt.models.layers import Attention
 from adaptmt.models.network import Network
 
 CACHE_GROWTH_STEPS = 32
+ALIGNMENT = 8  # fused attention would copy a bias whose length is not a multiple of this
+# A graph attends to every slot that its batch could ever fill, so only a small batch can gain.
+# None is small enough until `make gpu-check` has shown on a GPU that graphs are right and faster.
+MAX_STATIC_SLOTS = 0
 
 
 class DenseDecoder:
     def __init__(
         self, network: Network, sources: Sequence[Tokens], beams: int, max_steps: int
     ) -> None:
-        device = network.device
+        device, dtype = network.device, network.head.output.weight.dtype
         self._decoder, self._beams, self._step = network.decoder, beams, 0
-        self._sources = Packed(sources, device)
-        self._memory = network.encode(self._sources)
-        self._source_bias = self._sources.padding_bias()
-        self._position_bias = network.decoder.position_bias(max_steps, device)
-        self._own_slot = torch.eye(beams, device=device).log()
-        self._ancestry = torch.empty(len(sources), beams, 0, device=device)  # 0 or -inf a slot
+        self._max_steps = _rounded_up(max_steps, ALIGNMENT)
+        self._position_bias = network.decoder.position_bias(self._max_steps, device)
+        self._own_slot = torch.eye(beams, device=device, dtype=dtype).log()
+        self._position = torch.zeros(1, dtype=torch.long, device=device)
+        self._tokens, self._parents = self._position.new_zeros(2, len(sources), beams)
+        self._ancestry = self._own_slot.new_empty(len(sources), beams, 0)  # 0 or -inf a slot
+
+        packed = Packed(sources, device, ALIGNMENT)
+        memory = network.encode(packed).to(dtype)
+        self._source_bias = packed.padding_bias().to(dtype)
         # Keys and values of each layer, both [sentences, heads, slots, size].
-        self._cross: dict[Attention, list[Tensor]] = {}
-        self._past: dict[Attention, list[Tensor]] = {}
+        self._cross = {
+            each: [packed.pad(x).contiguous() for x in each.keys_and_values(memory)]
+            for each in network.decoder.attention_layers(1)
+        }
+        self._past = {
+            each: [memory.new_empty(len(sources), each.heads, 0, each.size) for _ in range(2)]
+            for each in network.decoder.attention_layers(0)
+        }
+        self._is_static, self._graphed = False, Graphed()
 
     def step(self, tokens: Tensor, parents: Tensor, alive: Tensor) -> Tensor:
-        if self._step:
-            self._ancestry = self._ancestry.take_along_dim(parents[..., None], dim=1)
-        own = self._own_slot.expand(len(tokens), -1, -1)
-        self._ancestry = torch.cat([self._ancestry, own], dim=2)
-        by_position = self._position_bias[:, :, self._step, None, : self._step + 1]
-        self._past_bias = self._ancestry[:, None] + by_position.repeat_interleave(self._beams, -1)
-        position = tokens.new_full((1, 1), self._step)
-        states = self._decoder(tokens, position, [self._attend_past, self._attend_source])
+        if not self._is_static:
+            self._is_static = tokens.numel() * self._max_steps <= MAX_STATIC_SLOTS
+            self._resize(len(tokens))
+        self._tokens[: len(tokens)], self._parents[: len(tokens)] = tokens, parents
+        states = self._graphed(self._run) if self._is_static and tokens.is_cuda else self._run()
         self._step += 1
         return states.flatten(0, 1)[alive]
 
@@ -51,29 +68,56 @@ class DenseDecoder:
         left = len(finished) - int(finished.sum())
         holes = finished[:left].nonzero().squeeze(1)
         movers = (~finished[left:]).nonzero().squeeze(1) + left
-        for tensors in (*self._cross.values(), *self._past.values()):
-            for index, tensor in enumerate(tensors):
-                tensor[holes] = tensor[movers]
-                tensors[index] = tensor[:left]
-        rows = torch.arange(left, device=finished.device).index_copy(0, holes, movers)
-        self._ancestry, self._source_bias = self._ancestry[rows], self._source_bias[rows]
-        return rows
+        if len(holes):
+            targets, origins = sent_to(self._position.device, torch.stack([holes, movers]))
+            caches = [x for each in (*self._cross.values(), *self._past.values()) for x in each]
+            for tensor in (self._ancestry, self._source_bias, *caches):
+                tensor.index_copy_(0, targets, tensor.index_select(0, origins))
+        return torch.arange(left).index_copy(0, holes, movers)
+
+    def _resize(self, sentences: int) -> None:
+        """Leave out the rows that were dropped, and make room for the steps that will be seen."""
+        aligned_steps = ALIGNMENT // math.gcd(ALIGNMENT, self._beams)
+        self._seen_steps = _rounded_up(self._step + 1, aligned_steps)
+        steps = min(_rounded_up(self._step + 1, CACHE_GROWTH_STEPS), self._max_steps)
+        if self._is_static:
+            self._seen_steps = steps = self._max_steps
+        more = steps * self._beams - self._ancestry.size(2)
+        self._tokens, self._parents = self._tokens[:sentences], self._parents[:sentences]
+        self._ancestry, self._source_bias = (
+            each[:sentences] for each in (self._ancestry, self._source_bias)
+        )
+        for cache in (*self._cross.values(), *self._past.values()):
+            cache[:] = [each[:sentences] for each in cache]
+        if more:
+            self._ancestry = functional.pad(self._ancestry, (0, more), value=-torch.inf)
+            for cache in self._past.values():
+                cache[:] = [functional.pad(each, (0, 0, 0, more)).contiguous() for each in cache]
+
+    def _run(self) -> Tensor:
+        """One step, which reads nothing from the host that changes while the shapes do not."""
+        position, beams = self._position, self._beams
+        self._slots = position * beams + torch.arange(beams, device=position.device)
+        self._ancestry.copy_(self._ancestry.take_along_dim(self._parents[..., None], dim=1))
+        self._ancestry.index_copy_(2, self._slots, self._own_slot.expand(len(self._tokens), -1, -1))
+        by_position = self._position_bias[..., : self._seen_steps].index_select(2, position)
+        by_slot = by_position.to(self._ancestry.dtype).repeat_interleave(beams, -1)
+        self._past_bias = self._ancestry[:, None, :, : by_slot.size(3)] + by_slot
+        states = self._decoder(self._tokens, position, [self._attend_past, self._attend_source])
+        position += 1
+        return states
 
     def _attend_past(self, attention: Attention, x: Tensor) -> Tensor:
         queries, *fresh = [each.transpose(1, 2) for each in attention.queries_keys_and_values(x)]
-        cache = self._past.setdefault(attention, [each[:, :, :0] for each in fresh])
-        start, end = self._step * self._beams, (self._step + 1) * self._beams
-        for index, new in enumerate(fresh):
-            if cache[index].size(2) < end:
-                room = CACHE_GROWTH_STEPS * self._beams
-                cache[index] = functional.pad(cache[index], (0, 0, 0, room)).contiguous()
-            cache[index][:, :, start:end] = new
-        keys, values = (each[:, :, :end] for each in cache)
+        for cache, new in zip(self._past[attention], fresh, strict=True):
+            cache.index_copy_(2, self._slots, new)
+        keys, values = (each[:, :, : self._past_bias.size(3)] for each in self._past[attention])
         return attention.attend(queries, keys, values, self._past_bias).transpose(1, 2)
 
     def _attend_source(self, attention: Attention, x: Tensor) -> Tensor:
-        if attention not in self._cross:
-            projected = attention.keys_and_values(self._memory)
-            self._cross[attention] = [self._sources.pad(each).contiguous() for each in projected]
         queries, (keys, values) = attention.queries(x).transpose(1, 2), self._cross[attention]
         return attention.attend(queries, keys, values, self._source_bias).transpose(1, 2)
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple

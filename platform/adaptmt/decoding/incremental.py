@@ -19,7 +19,10 @@ class IncrementalDecoder(Protocol):
         """
 
     def drop(self, finished: Tensor) -> Tensor:
-        """Forget finished sentences, and return the old row of each one that is left."""
+        """Forget finished sentences, and return the old row of each one that is left.
+
+        Both tensors are on the host.
+        """
 
 
 # By device. Each is made from a network, sources, the beam's size and the most steps.

@@ -17,7 +17,7 @@ from adaptmt.decoding.pruning import hopeless
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.top import largest
 from adaptmt.errors import require
-from adaptmt.models.batch import Tokens
+from adaptmt.models.batch import Tokens, sent_to
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 
@@ -98,7 +98,7 @@ def search(
             log_probs.masked_fill_(must_end[:, None], -torch.inf)
             log_probs[:, vocabulary.eos].masked_fill_(must_end, 0.0)
         if settings.sample:
-            draws = [dice[sentence].random() for sentence in live.tolist()]
+            draws = sent_to(device, torch.tensor([each.random() for each in dice]))
             totals, parents, tokens = _sample(log_probs, scores, draws, settings.temperature)
         else:
             # Twice the beam, so that a full beam goes on even if every hypothesis can end here.
@@ -115,13 +115,16 @@ def search(
         if settings.margin < math.inf and beams > 1:
             pruned = hopeless(scores, prefixes, ended[:, :1] * penalty, settings.margin)
             scores.masked_fill_(pruned, -torch.inf)
-        done = ~(scores[:, 0] / penalty > ended[:, -1])
-        if (count := int(done.sum())) == len(done):
+        can_improve = scores[:, :1] / penalty > ended[:, -1:]
+        living = (can_improve & (scores > -torch.inf)).cpu()  # all that the host asks of a GPU
+        if not living.any():
             break
-        if count:
-            rows = decoder.drop(done)
+        if not living[:, 0].all():
+            kept = decoder.drop(~living[:, 0])
+            living, rows = living[kept], sent_to(device, kept)
+            dice = dice and [dice[row] for row in kept.tolist()]
             live, scores, parents, prefixes = (x[rows] for x in (live, scores, parents, prefixes))
-        alive = (scores.flatten() > -torch.inf).nonzero()[:, 0]
+        alive = sent_to(device, living.flatten().nonzero()[:, 0])
         states = decoder.step(prefixes[..., -1], parents, alive)
 
     found = finished.best()
@@ -146,10 +149,10 @@ def best_continuations(
 
 
 def _sample(
-    log_probs: Tensor, scores: Tensor, draws: list[float], temperature: float
+    log_probs: Tensor, scores: Tensor, draws: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     cumulative = (log_probs / temperature).softmax(-1).cumsum(-1)
     # In (0, total], so that a token without probability is never drawn.
-    points = (1 - scores.new_tensor(draws)[:, None]).clamp(min=1e-9) * cumulative[:, -1:]
+    points = (1 - draws[:, None]).clamp(min=1e-9) * cumulative[:, -1:]
     tokens = torch.searchsorted(cumulative, points)
     return scores + log_probs.gather(1, tokens), torch.zeros_like(tokens), tokens

@@ -1,5 +1,6 @@
 """Token sequences of unequal length, grouped into batches and packed without padding."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -43,16 +44,22 @@ def token_batches(
     return batches
 
 
+def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
+    """Copy a tensor from the host. A plain `to` would wait until a GPU has done all its work."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 class Packed:
     """Sequences laid end to end. Only attention pads them, so no other layer pays for padding."""
 
-    def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
+    def __init__(self, sequences: Sequence[Tokens], device: torch.device, align: int = 1) -> None:
+        """The padded width is a multiple of `align`."""
         lengths = torch.tensor([len(sequence) for sequence in sequences])
-        self.rows, self.width = len(sequences), int(lengths.max())
+        self.rows, self.width = len(sequences), math.ceil(int(lengths.max()) / align) * align
         present = torch.arange(self.width) < lengths[:, None]
-        self.present = present.to(device)  # [rows, width]
-        self.tokens = torch.tensor(list(chain.from_iterable(sequences)), device=device)
-        self.slots = present.flatten().nonzero().squeeze(1).to(device)
+        self.present = sent_to(device, present)  # [rows, width]
+        self.tokens = sent_to(device, torch.tensor(list(chain.from_iterable(sequences))))
+        self.slots = sent_to(device, present.flatten().nonzero().squeeze(1))
         self.positions = self.slots % self.width
 
     def pad(self, packed: Tensor) -> Tensor:

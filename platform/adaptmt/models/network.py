@@ -60,7 +60,10 @@ class Network(nn.Module):
         ]
         states = self.decoder(inputs.tokens, inputs.positions, contexts)
         forced = len(examples[0].start) - 1  # the same in all of a model's languages
-        return states[inputs.positions >= forced] if forced else states
+        if not forced:
+            return states
+        count = len(states) - forced * len(examples)  # or a GPU would have to report it
+        return states.index_select(0, (inputs.positions >= forced).nonzero_static(size=count)[:, 0])
 
     def set_dropout(self, rate: float) -> None:
         for module in self.modules():
