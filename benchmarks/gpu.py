@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import torch
 import transformers
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend
 
 from adaptmt.continual import loop
 from adaptmt.continual.batches import Batches, OldBatches
@@ -39,6 +39,7 @@ from adaptmt.knn.sources import Sources
 from adaptmt.knn.space import Space
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
+from adaptmt.models.layers import GPU_ATTENTION
 from adaptmt.models.network import frozen_copy
 from harness import Side, Tally, compare
 from peers.padded import source_inputs
@@ -47,11 +48,12 @@ from peers.recipe import Recipe
 PAD, EOS, FIRST_WORD = 1, 2, 4
 LENGTH, OLD_DOMAINS, SINGLE_SENTENCES = 32, 4, 4
 SETTINGS = DecodeSettings(max_length_ratio=1.0, precision="bf16")
+WITH_CUDNN = [SDPBackend.CUDNN_ATTENTION, *GPU_ATTENTION]
 # What the defaults are compared with.
 VARIANTS = {
     "adaptmt": nullcontext,
-    "without cuDNN": partial(sdpa_kernel, [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
-    "with CUDA graphs": partial(patch, "adaptmt.decoding.dense.MAX_STATIC_SLOTS", 2**16),
+    "with cuDNN": partial(patch, "adaptmt.models.layers.GPU_ATTENTION", WITH_CUDNN),
+    "without CUDA graphs": partial(patch, "adaptmt.decoding.dense.MAX_STATIC_SLOTS", 0),
 }
 
 

@@ -89,12 +89,7 @@ def test_a_search_agrees_with_the_cpu(family, static_slots, load_model, monkeypa
         assert gpu.translate(SOURCES[:8], options) == cpu.translate(SOURCES[:8], options)
 
 
-@pytest.fixture
-def graphs(monkeypatch):
-    monkeypatch.setattr(dense, "MAX_STATIC_SLOTS", 10**6)
-
-
-def test_threads_that_share_a_translator_get_their_own_translations(t5, graphs):
+def test_threads_that_share_a_translator_get_their_own_translations(t5):
     def translate(line):
         return t5.translate([line], DecodeSettings())
 
@@ -102,7 +97,7 @@ def test_threads_that_share_a_translator_get_their_own_translations(t5, graphs):
         assert list(pool.map(translate, SOURCES[:24])) == list(map(translate, SOURCES[:24]))
 
 
-def test_more_graphs_need_no_more_memory(t5, graphs):
+def test_more_graphs_need_no_more_memory(t5):
     reserved = []
     for _ in range(3):
         t5.translate(SOURCES[:16], DecodeSettings(batch_tokens=1))

@@ -23,8 +23,7 @@ from adaptmt.models.network import Network
 CACHE_GROWTH_STEPS = 32
 ALIGNMENT = 8  # fused attention would copy a bias whose length is not a multiple of this
 # A graph attends to every slot that its batch could ever fill, so only a small batch can gain.
-# None is small enough until `make gpu-check` has shown on a GPU that graphs are right and faster.
-MAX_STATIC_SLOTS = 0
+MAX_STATIC_SLOTS = 2**16
 
 
 class DenseDecoder:

@@ -1,13 +1,18 @@
 """Transformer layers that borrow their weights from a Hugging Face model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adaptmt.models.int8 import Int8Linear, rounded
+
+# Not cuDNN's, which makes a plan for each new shape, and nearly every batch has a new one.
+GPU_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
 
 def project_each(layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
@@ -171,8 +176,9 @@ class Stack(nn.Module):
 
     def forward(self, tokens: Tensor, positions: Tensor, contexts: Sequence[Context]) -> Tensor:
         x = self.after_embedding(self.embedding(tokens, positions))
-        for block in self.blocks:
-            x = block(x, contexts)
+        with sdpa_kernel(GPU_ATTENTION) if x.is_cuda else nullcontext():
+            for block in self.blocks:
+                x = block(x, contexts)
         return self.final(x)
 
     def attention_layers(self, place: int) -> list[Attention]:
