@@ -95,6 +95,8 @@ def sentences(count: int, model: Any) -> list[Tokens]:
 def translator_of(pretrained: Any) -> Translator:
     """Stands in for a model that has a tokenizer. It never ends a sentence early."""
     vocabulary = SimpleNamespace(start=[EOS], eos=EOS, max_target_tokens=1024, without_signals=list)
+    vocabulary.source_ranks = torch.arange(pretrained.config.vocab_size)
+    vocabulary.digit_tokens = torch.arange(FIRST_WORD, 10)
     model = SimpleNamespace(vocabulary=vocabulary, banned_tokens=[EOS], forces_eos=False)
     model.network = family_of(pretrained.config).network(pretrained).eval()
     model.source = SimpleNamespace(name="random")
@@ -151,7 +153,7 @@ class Decode:
         Space.fit(keys[:8192].float(), values.flatten()[:8192]).save(folder / "space")
         Sources.of(self._stored).save(folder / "sources")
         store = Datastore("random", "", "en", "de", len(keys), (folder,), (Origin(),))
-        store = replace(store, space=folder / "space", sources=folder / "sources")
+        store = replace(store, space=folder / "space", sources=(folder / "sources",))
         if device.type == "cuda":
             store = replace(store, index=folder / "never read")  # a GPU scans the keys itself
         gate = Gate(GateSettings.k, (-math.inf, -math.inf)).to(device)

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from adaptmt.knn import indexing, shard
-from adaptmt.knn.datastore import Datastore, Origin
+from adaptmt.knn.datastore import Datastore, Origin, numbered
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.space import Space
 
@@ -57,24 +57,28 @@ def measure(wanted: int, folder: Path) -> dict[str, object]:
     clusters, started = Clusters(), time.perf_counter()
     shards = tuple(stream(clusters, wanted, folder))
     written = time.perf_counter()
-    size, index, space = shard.count_keys(shards), folder / "index", folder / "space"
+    size, space = shard.count_keys(shards), folder / "space"
     sample = indexing.sample_of(shards, size)
-    transform = Space.fit(*sample)
-    transform.save(space)
-    report = indexing.write_index(shards, sample, transform, index)
-    indexed = time.perf_counter()
+    Space.fit(*sample).save(space)
+    store = Datastore("", "", "", "", size, shards, (Origin(),) * len(shards), space=space)
+    store = indexing.indexed(
+        store, sample, folder / "index", numbered(folder, "codes", len(shards))
+    )
+    indexed, index_bytes = (
+        time.perf_counter(),
+        sum(x.stat().st_size for x in (store.index, *store.codes)),
+    )
 
-    store = Datastore("", "", "", "", size, shards, (Origin(),) * len(shards), index, space=space)
     retriever, (queries, _) = Retriever(store, torch.device("cpu")), clusters.draw(QUERIES)
     loaded = time.perf_counter()
     for batch in queries.split(BATCH):
         retriever.search(batch, K)
-    return report._asdict() | {
+    return store.index_report._asdict() | {
         "writing_seconds": round(written - started),
         "indexing_seconds": round(indexed - written),
         "loading_seconds": round(loaded - indexed, 1),
         "queries_a_second": round(QUERIES / (time.perf_counter() - loaded)),
-        "index_bytes_a_key": round(index.stat().st_size / size, 1),
+        "index_bytes_a_key": round(index_bytes / size, 1),
         "disk_gb": round(sum(x.stat().st_size for x in folder.rglob("*")) / 1e9, 2),
         "peak_resident_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9, 2),
         "threads": torch.get_num_threads(),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.knn import indexing, shard
 from adaptmt.knn.adapted import AdaptedTranslator
-from adaptmt.knn.datastore import Datastore, Origin
+from adaptmt.knn.datastore import Datastore, Origin, numbered
 from adaptmt.knn.gate_fitting import GateSettings, fit_gate
 from adaptmt.knn.mixing import Mixing
 from adaptmt.knn.retriever import Retriever
@@ -13,9 +13,12 @@ from adaptmt.knn.retriever import Retriever
 TRUSTING = Mixing(k=1, tau=1.0, lambda_=0.99)
 
 
-def build(translator, pairs, folder, mixing=None, dev=()):
-    """In two shards, with a gate unless `mixing` is given. Returns the gate's report."""
-    shards, middle = [folder / "shards" / name for name in "ab"], len(pairs) // 2
+def build(translator, pairs, folder, mixing=None, dev=(), real=False):
+    """In two shards, with a gate unless `mixing` is given. Returns the gate's report.
+
+    Unless the pairs are `real`, a stored source is decoded like any other.
+    """
+    shards, middle = numbered(folder, "shards", 2), len(pairs) // 2
     for each, some in zip(shards, (pairs[:middle], pairs[middle:]), strict=True):
         shard.write(each, translator, some)
     store, report = indexing.gather(shards, translator.model, folder, gated=not mixing), None
@@ -25,7 +28,7 @@ def build(translator, pairs, folder, mixing=None, dev=()):
         )
         gate.save(folder / "gate.safetensors")
         store = replace(store, gate=folder / "gate.safetensors")
-    replace(store, mixing=mixing, origins=(Origin("/data/train"),) * 2).save(folder)
+    replace(store, mixing=mixing, origins=(Origin("/data/train", real=real),) * 2).save(folder)
     return report
 
 

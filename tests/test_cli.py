@@ -102,8 +102,8 @@ def test_a_datastore_is_built_with_faiss_and_used(
     store = Datastore.open(out)
     assert store.index and store.gate and store.index_report.recall > 0.5
     assert {path.name for path in out.iterdir()} == {
-        "build.json", "datastore.json", "index.faiss", "shards",
-        "gate.safetensors", "sources.safetensors", "space.safetensors",
+        "build.json", "datastore.json", "index.faiss", "shards", "sources", "codes",
+        "gate.safetensors", "space.safetensors",
     }  # fmt: skip
     # With no dev files some pairs were held out for fitting, and none may be lost to that.
     assert sorted(pair for each in store.shards for pair in shard.read_pairs(each)) == sorted(pairs)

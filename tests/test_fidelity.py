@@ -1,3 +1,4 @@
+import copy
 import re
 from collections import Counter
 from xml.etree import ElementTree
@@ -77,7 +78,8 @@ def scripted(translator, tokens):
         log_probs = torch.full_like(translator.log_probs(queries.states), -50.0)
         return log_probs.index_fill_(1, torch.tensor([wanted]), 0.0)
 
-    return FaithfulTranslator(translator, lambda _: score)
+    (speaking := copy.copy(translator)).scorer = lambda _: score
+    return FaithfulTranslator(speaking)
 
 
 @pytest.mark.parametrize(
@@ -241,11 +243,7 @@ def test_lines_are_cut_between_sentences_only(language, sentences):
     assert joined(sentences, [each.strip() for each in sentences], language) == line
 
 
-def test_post_edits_serve_in_a_paragraph_and_a_stored_paragraph_stays_whole(t5, tmp_path):
-    approved = {SOURCES[0]: "So {und} nicht anders."}
-    (found,) = FaithfulTranslator(t5, approved=approved).render([" ".join(SOURCES[:2])], GREEDY)
-    assert found.text.startswith("So {und} nicht anders. ")
-
+def test_a_stored_paragraph_stays_whole(t5, tmp_path):
     paragraph = tuple(" ".join(sides) for sides in zip(*PAIRS[40:42], strict=True))
     stores.build(t5, [paragraph, *PAIRS[50:53]], tmp_path, stores.TRUSTING)
     assert stores.translate(t5, paragraph[:1], tmp_path) == [paragraph[1]]
@@ -266,5 +264,5 @@ def test_a_loop_gets_no_more_room_and_silence_leaves_the_source(t5):
         t5.vocabulary.encode_sources(["Salt."]),
     )
     (looping,) = scripted(t5, salt[:-1] * 500).render(["Salt."], GREEDY)
-    assert looping.is_cut and len(looping.pieces[0].target) == 3 * len(source[0]) + 10
+    assert looping.is_cut and len(looping.segments[0].pieces[0].target) == 3 * len(source[0]) + 10
     assert scripted(t5, salt[-1:]).render(["Salt."], GREEDY)[0].text == "Salt."

@@ -1,5 +1,6 @@
 """The gate, on stores that the tiny model has no other way to know."""
 
+import json
 import math
 import random
 
@@ -18,6 +19,8 @@ from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import RetrievalScorer, weigher_of
 from adaptmt.knn.sources import Sources, signatures, similarity
 from adaptmt.knn.trust import trust
+from adaptmt.models.source import ModelSource
+from adaptmt.models.vocabulary import Vocabulary
 from stores import translate
 from tiny_models import PAIRS, SOURCES
 
@@ -26,7 +29,10 @@ def domain(number):
     """Sources shuffle one sentence's words, and all have nearly the same translation."""
     dice, (source, target) = random.Random(number), PAIRS[number]
     words = source.split()
-    return [(" ".join(dice.sample(words, len(words))), f"{target} {n}") for n in range(60)]
+    return [
+        (" ".join(dice.sample(words, len(words))), f"{target} {chr(97 + n // 8)}{chr(97 + n % 8)}")
+        for n in range(60)
+    ]
 
 
 FIRST, SECOND = domain(40), domain(45)
@@ -46,8 +52,10 @@ def sources_of(pairs):
 
 def test_it_helps_its_domain_and_leaves_other_text_as_it_was(t5, folders):
     new = sources_of(FIRST[50:])
-    plain = translate(t5, [*new, *SOURCES[:20]])
-    outputs = translate(t5, [*new, *SOURCES[:20]], folders[0])
+    plain, outputs = (
+        t5.translate([*new, *SOURCES[:20]], DecodeSettings(), scorer)
+        for scorer in (None, scorer_of(t5, folders[0]))
+    )
     assert not any(each.startswith(PAIRS[40][1]) for each in plain[:10])
     assert sum(each.startswith(PAIRS[40][1]) for each in outputs[:10]) >= 8
     assert outputs[10:] == plain[10:]
@@ -119,7 +127,7 @@ def test_explain_names_the_pair_that_was_copied(t5, tmp_path):
     assert [(x["src"], x["tgt"], x["origin"]) for x in row["pairs"]] == [
         (*PAIRS[43], "/data/train")
     ]
-    assert blank == {"src": "", "tgt": "", "retrieved": 0.0, "pairs": []}
+    assert blank == {"src": "", "tgt": "", "retrieved": 0.0, "pairs": [], "unmatched_numbers": []}
 
 
 @given(st.integers(0, 1000), st.integers(0, 40))
@@ -133,15 +141,39 @@ def test_signatures_estimate_the_overlap_of_tokens_and_pairs(seed, shared):
 
 def test_typicality_by_hand():
     stored = Sources.of([[5, 5, 7], [7, 9]])
-    assert stored.typicality([5, 8]) == pytest.approx(
+    assert stored.typicality([5, 8], torch.arange(10)) == pytest.approx(
         (math.log(0.9 * 2 / 5 * 15 * 8 + 0.1) + math.log(0.1)) / 2
     )
-    assert stored.typicality([7], left_out=[0]) == pytest.approx(math.log(0.9 / 2 * 17 * 8 + 0.1))
+    assert stored.typicality([7], torch.arange(10), left_out=[0]) == pytest.approx(
+        math.log(0.9 / 2 * 17 * 8 + 0.1)
+    )
+
+
+def test_ranks_follow_the_tokenizers_training_in_every_family(family, load_model):
+    vocabulary = load_model(family).vocabulary
+    tokens = torch.tensor([x for each in vocabulary.encode_sources(SOURCES) for x in each])
+    used, counts = tokens[~torch.isin(tokens, torch.tensor(vocabulary.source_prefix))].unique(
+        return_counts=True
+    )
+    ranks = vocabulary.source_ranks[used].float()
+    assert ranks[counts > 10].mean() < 0.8 * ranks[counts < 3].mean()
+
+
+def test_ranks_do_not_depend_on_ids(model_folder, tmp_path):
+    folder = model_folder("marian").copy(tmp_path / "sorted")
+    ids = json.loads((folder / "vocab.json").read_text())
+    first, second, *pieces, last = ids
+    alphabetical = [first, second, *sorted(pieces), last]
+    (folder / "vocab.json").write_text(json.dumps({x: n for n, x in enumerate(alphabetical)}))
+    sources = (ModelSource.find(str(each)) for each in (model_folder("marian"), folder))
+    before, after = (Vocabulary(each, "en", "de") for each in sources)
+    ours, theirs = (each.encode_sources([" ".join(SOURCES)])[0] for each in (before, after))
+    assert ours != theirs and torch.equal(before.source_ranks[ours], after.source_ranks[theirs])
 
 
 def test_a_store_yields_to_a_likelier_one_unless_it_has_a_close_match():
     def trusted(*stores):
-        return trust(stores, sentence, signatures([sentence])[0])
+        return trust(stores, torch.arange(10), sentence, signatures([sentence])[0])
 
     sentence, willing, unwilling = [5, 6, 7, 8], (-9, -8), (8, 9)
     likely, less = Sources.of([[8, 7], [6, 5]]), Sources.of([[8, 7], [6, 5], [9] * 40])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import stores
 from adaptmt.knn import approximate, indexing, retriever, shard
 from adaptmt.knn.approximate import ApproximateIndex
-from adaptmt.knn.datastore import Datastore
+from adaptmt.knn.datastore import Datastore, numbered
 from adaptmt.knn.exact import ExactIndex, ExactStream
 from adaptmt.knn.space import Space, as_stored
 from tiny_models import PAIRS
@@ -34,7 +34,7 @@ def test_exact_search_equals_brute_force_also_in_pieces(seed, size, k, piece):
     assert torch.equal(stream.ids, expected.indices)
 
 
-@pytest.fixture(scope="module", params=["SQ8", "PQ128x4fsr"])
+@pytest.fixture(scope="module", params=["SQ8", "PQ128x4np"])
 def indexed(request, tmp_path_factory):
     torch.manual_seed(0)
     folder, centres = tmp_path_factory.mktemp("index"), 3 * torch.randn(100, 24)
@@ -47,14 +47,15 @@ def indexed(request, tmp_path_factory):
         if request.param != "SQ8":
             patch.setattr(approximate, "MAX_SCALAR_KEYS", 0)
         sample = indexing.sample_of(shards, len(keys))
-        report = indexing.write_index(shards, sample, as_stored, folder / "index")
-    assert report.kind.endswith(request.param)
-    return keys.float(), folder / "index", report
+        store = Datastore("", "", "", "", len(keys), tuple(shards), ())
+        store = indexing.indexed(store, sample, folder / "index", numbered(folder, "codes", 3))
+    assert store.index_report.kind.endswith(request.param)
+    return keys.float(), store
 
 
 def test_faiss_finds_what_exact_search_finds_and_says_how_much(indexed):
-    keys, path, report = indexed
-    index, queries = ApproximateIndex.load(path, CPU), keys[::20]
+    (keys, store), report = indexed, indexed[1].index_report
+    index, queries = ApproximateIndex(store.index, store.codes, CPU), keys[::20]
     (distances, ids), exact = (x.search(queries, report.k + 1) for x in (index, ExactIndex(keys)))
     assert report.recall == pytest.approx(overlap(exact[1][:, 1:], ids), abs=0.02)
     assert report.recall > 0.8
@@ -63,20 +64,15 @@ def test_faiss_finds_what_exact_search_finds_and_says_how_much(indexed):
     assert distances[:, -1].isinf().all() and (ids >= 0).all()
 
 
-def test_after_edits_each_key_is_found_under_its_new_number(indexed, tmp_path):
-    keys, path, _ = indexed
-    index, gone = ApproximateIndex.load(path, CPU), torch.rand(len(keys)) < 0.3
-    index.remove(gone.nonzero()[:, 0])
-    index.add(keys[gone][:100])
-    index.save(tmp_path / "edited")
-    now = torch.cat([keys[~gone], keys[gone][:100]])
-    _, ids = ApproximateIndex.load(tmp_path / "edited", CPU).search(now[-2000:], 1)
-    assert torch.equal(ids[:, 0], torch.arange(len(now))[-2000:])
+def test_keys_are_numbered_in_the_order_of_the_codes_files(indexed):
+    keys, store = indexed
+    _, ids = ApproximateIndex(store.index, store.codes[::-1], CPU).search(keys[14_000:16_000], 1)
+    assert ids[:, 0].tolist() == [*range(19_000, 20_000), *range(1000)]
 
 
 def test_the_index_follows_the_size_and_the_device():
     assert approximate.kind_for(160_000, 256, on_gpu=True) == "IVF800,SQ8"
-    assert approximate.kind_for(19_000_000, 256, on_gpu=False) == "RR256,IVF4359,PQ128x4fsr"
+    assert approximate.kind_for(19_000_000, 256, on_gpu=False) == "RR256,IVF4359,PQ128x4np"
     assert approximate.kind_for(19_000_000, 1000, on_gpu=True) == "RR1024,IVF4359,PQ64np"
 
 

@@ -1,6 +1,5 @@
 """Keys, mixing with a fixed lambda, and a datastore's files."""
 
-import json
 import math
 import shutil
 from statistics import fmean
@@ -15,8 +14,7 @@ import tiny_models
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.knn import shard
-from adaptmt.knn.datastore import MANIFEST, Datastore
-from adaptmt.knn.editing import add_pairs, remove_pairs
+from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.forcing import forced
 from adaptmt.knn.mixing import Mixing, mix
 from adaptmt.knn.retriever import Retriever
@@ -119,22 +117,3 @@ def test_an_exported_store_stands_alone_and_knows_its_model(t5, load_model, tmp_
     (opened.shards[0] / shard.ENTRIES).write_bytes(b"cut")
     with pytest.raises(AdaptmtError, match="missing or damaged"):
         translate(t5, [], moved)
-
-
-def test_a_store_of_format_1_opens_and_can_be_edited(t5, tmp_path):
-    shard.write(tmp_path / "shards/00000", t5, PAIRS[40:42])
-    manifest = {
-        "format": 1,
-        **{"model": "m", "fingerprint": t5.model.fingerprint, "src": "en", "tgt": "de"},
-        "size": shard.count_keys([tmp_path / "shards/00000"]),
-        **{"shards": ["shards/00000"], "index": None},
-        "mixing": {"k": 1, "tau": 1.0, "lambda": 0.99},
-    }
-    (tmp_path / MANIFEST).write_text(json.dumps(manifest))
-    assert translate(t5, SOURCES[40:42], tmp_path) == [PAIRS[40][1], PAIRS[41][1]]
-    add_pairs(tmp_path, t5, [PAIRS[42]])
-    remove_pairs(tmp_path, lambda pair, _: pair == PAIRS[40])
-    assert translate(t5, SOURCES[41:43], tmp_path) == [PAIRS[41][1], PAIRS[42][1]]
-    (tmp_path / MANIFEST).write_text(json.dumps(manifest | {"format": 3}))
-    with pytest.raises(AdaptmtError, match="has format 3"):
-        Datastore.open(tmp_path)

@@ -108,13 +108,8 @@ def _from_monolingual(
 
 def _origin(domain: Domain, split: str) -> Origin:
     is_split = is_dir(domain.location) and split in domain.files.layout.named
-    return Origin(
-        str(
-            origin_of(
-                domain.location / split if is_split else domain.location, domain.src, domain.tgt
-            )
-        )
-    )
+    path = domain.location / split if is_split else domain.location
+    return Origin(str(origin_of(path, domain.src, domain.tgt)), real=split != UNLABELLED)
 
 
 def _from_store(system: System, folder: Path, knn: KnnSettings) -> _Recipe:

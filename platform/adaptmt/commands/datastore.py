@@ -7,7 +7,7 @@ from pathlib import Path
 from adaptmt.corpus.domain import Domain
 from adaptmt.corpus.formats.reading import stem_and_ending
 from adaptmt.corpus.layout import UNLABELLED
-from adaptmt.corpus.lines import normalised
+from adaptmt.corpus.lines import normalised, with_plain_spaces
 from adaptmt.corpus.remote import fetched_data
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
@@ -33,7 +33,8 @@ def add(
     model: str | None,
     encoding: str | None = None,
 ) -> None:
-    store, pair = Datastore.open(folder), (normalised(source or ""), normalised(target or ""))
+    store = Datastore.open(folder)
+    pair = normalised(source or ""), normalised(target or "", is_target=True)
     require(not any(pair) if data else all(pair), "give --source and --target, or else --data.")
     stem = data and origin_of(data, store.src, store.tgt)
     pairs = _pairs_in(data, store, encoding) if data else [pair]
@@ -63,15 +64,15 @@ def remove(
         sum(map(bool, (any(sides), data, origin))) == 1 and "" not in sides,
         "give --source, --target or both, or else one of --data and --origin.",
     )
-    listed = set(_pairs_in(data, store, encoding)) if data else set()
+    listed = set(map(_plain, _pairs_in(data, store, encoding))) if data else set()
     stem = origin and origin_of(origin, store.src, store.tgt)
 
     def unwanted(pair: Pair, came_from: Origin) -> bool:
         if stem:
             return came_from.file in (str(stem), str(stem / "train"), str(stem / UNLABELLED))
         if data:
-            return pair in listed
-        return all(wanted in (None, side) for wanted, side in zip(sides, pair, strict=True))
+            return _plain(pair) in listed
+        return all(wanted in (None, side) for wanted, side in zip(sides, _plain(pair), strict=True))
 
     count = remove_pairs(folder, unwanted)
     hint = " `adaptmt datastore info` lists its origins." if origin else ""
@@ -81,12 +82,14 @@ def remove(
 
 def info(folder: Path) -> None:
     store, pairs = Datastore.open(fetched_store(folder)), Counter[Origin]()
+    store.require_whole(folder)
     for each, origin in zip(store.shards, store.origins, strict=True):
-        pairs[origin] += len(shard.read(each, "lengths"))
+        pairs[origin] += shard.count_pairs(each)
     print(f"{folder}: {store.size:,} keys, {store.src} to {store.tgt}, for {store.model}")
     for origin, count in pairs.items():
         how = f"{'added ' * origin.post_edit}from {origin.file}" if origin.file else ""
-        print(f"  {_pairs(count)} {how or 'added singly' * origin.post_edit}".rstrip())
+        line = f"  {_pairs(count)} {how or 'added singly' * origin.post_edit}".rstrip()
+        print(line if origin.real else f"{line}, not used as exact matches")
     if report := store.index_report:
         print(f"Index {report.kind}, recall {report.recall:.2f} of the {report.k} nearest")
     elif store.index is None:
@@ -97,6 +100,7 @@ def info(folder: Path) -> None:
 
 def copy(folder: Path, out: Path) -> None:
     store = Datastore.open(fetched_store(folder))
+    store.require_whole(folder)
     require(not exists(out) or not any(out.iterdir()), f"{out} is not empty.")
     with atomic(out.resolve()) as draft:
         store.export(draft)
@@ -114,6 +118,10 @@ def origin_of(path: Path, src: str, tgt: str) -> Path:
 def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
     path = fetched_data(path)
     return list(Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).train)
+
+
+def _plain(pair: Pair) -> Pair:
+    return pair[0], with_plain_spaces(pair[1])
 
 
 def _pairs(count: int) -> str:

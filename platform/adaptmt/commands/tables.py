@@ -16,7 +16,7 @@ from adaptmt.experiments.step import Step
 from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.store import Store
 from adaptmt.experiments.sweeps.trials import METRICS, Record, text_of
-from adaptmt.fidelity.faithful import COUNTS
+from adaptmt.fidelity.rendering import LINE_COUNTS, SPAN_COUNTS
 from adaptmt.paths import exists
 from adaptmt.storage.places import copies_above
 
@@ -93,14 +93,19 @@ def print_summary(summary: Sequence[Row]) -> None:
 
 
 def print_spans(rows: Sequence[Row]) -> None:
-    """Over all that each method's final systems translated."""
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in (row for row in rows if row["kept"]):
-        totals[row["method"]].update({name: row[name] for name in COUNTS})
-    if any(each.total() for each in totals.values()):
-        columns = ["in the sources", "came through", "placed by position", "lines without an end"]
-        cells = ([name, *(f"{x[key]:,}" for key in COUNTS)] for name, x in totals.items())
-        print_table("Placeholders, tags, addresses and symbols", ["method"], columns, cells)
+    """Print counts over all that each method's final systems translated."""
+    spans = ["in the sources", "came through", "placed by position"]
+    lines = ["without an end", "with unmatched numbers", "exact matches"]
+    for title, keys, columns in (
+        ("Placeholders, tags, addresses and symbols", SPAN_COUNTS, spans),
+        ("Lines", LINE_COUNTS, lines),
+    ):
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in (row for row in rows if row["kept"]):
+            totals[row["method"]].update({name: row.get(name, 0) for name in keys})
+        if any(each.total() for each in totals.values()):
+            cells = ([name, *(f"{x[key]:,}" for key in keys)] for name, x in totals.items())
+            print_table(title, ["method"], columns, cells)
 
 
 def print_trials(record: Record) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
+from adaptmt.corpus.lines import with_plain_spaces
 from adaptmt.locales import plain
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ _BLANKING = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punct
 
 def likeness(segment: str) -> bytes:
     """Equal for segments that differ only in case, ASCII punctuation and spacing."""
-    folded = segment.casefold().encode()
+    folded = with_plain_spaces(segment).casefold().encode()
     return b" ".join(folded.translate(_BLANKING).split()) or folded
 
 

@@ -11,6 +11,7 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.fidelity.faithful import FaithfulTranslator
 from adaptmt.files import write_json_lines, write_lines
 from adaptmt.knn.datastore import Datastore
+from adaptmt.knn.memory import TranslationMemory
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import RetrievalScorer, weigher_of
 from adaptmt.models.model import Model
@@ -39,25 +40,18 @@ class Engine:
         precision = in_floats(self.decode.precision, default_device())
         return _translator(self.source, self.identity, self.src, self.tgt, precision)
 
-    @property
-    def _scorer(self) -> RetrievalScorer:
-        if not self.datastore:
-            return RetrievalScorer(self.translator, [])
-        retriever = retriever_of(self.datastore)
-        weigher = weigher_of(self.datastore, retriever.device)
-        return RetrievalScorer(self.translator, [(retriever, weigher)])
-
     def translate(self, lines: Sequence[str]) -> list[str]:
         """The model's own words, for other models to learn from."""
-        return self.translator.translate(lines, self.decode, self._scorer, self.seed)
+        scorer = _scorer(self.translator, self.datastore)
+        return self.translator.translate(lines, self.decode, scorer, self.seed)
 
     def write_translations(self, lines: Sequence[str], path: Path) -> None:
         write_lines(path, self.translate(lines))
 
     def write_renderings(self, lines: Sequence[str], path: Path) -> None:
         """What `adaptmt translate` would give, with a count of what came through."""
-        scorer = self._scorer
-        faithful = FaithfulTranslator(self.translator, scorer, matches=scorer.matches)
+        memory = _memory(self.translator, self.datastore) if self.datastore else None
+        faithful = FaithfulTranslator(self.translator, memory)
         renderings = faithful.render(lines, self.decode, self.seed)
         write_json_lines(path, ({"text": each.text} | each.counts for each in renderings))
 
@@ -66,9 +60,17 @@ def retriever_of(datastore: Datastore) -> Retriever:
     return _retriever(replace(datastore, mixing=None, gate=None))
 
 
+def _scorer(translator: Translator, datastore: Datastore | None) -> RetrievalScorer:
+    if not datastore:
+        return RetrievalScorer(translator, [])
+    weigher = weigher_of(datastore, translator.device)
+    return RetrievalScorer(translator, [(retriever_of(datastore), weigher)])
+
+
 def forget_loaded() -> None:
     _translator.cache_clear()
     _retriever.cache_clear()
+    _memory.cache_clear()
 
 
 # Two of each: a round of Iter-kNNMT uses both directions, and a lesson two teachers.
@@ -82,3 +84,8 @@ def _translator(
 @lru_cache(maxsize=2)
 def _retriever(datastore: Datastore) -> Retriever:
     return Retriever(datastore, default_device())
+
+
+@lru_cache(maxsize=1)
+def _memory(translator: Translator, datastore: Datastore) -> TranslationMemory:
+    return TranslationMemory(_scorer(translator, datastore))

@@ -9,7 +9,7 @@ from adaptmt.corpus.text import Text
 from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store, summary_of
-from adaptmt.fidelity.faithful import COUNTS
+from adaptmt.fidelity.rendering import COUNTS
 from adaptmt.files import write_lines
 from adaptmt.storage.access import send
 from adaptmt.storage.places import shown

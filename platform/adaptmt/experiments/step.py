@@ -68,10 +68,14 @@ class Step:
     """
 
     kind: ClassVar[str]
-    version: ClassVar[int] = 1  # raised when the same fields would give another result
     lane: ClassVar[Lane] = Lane.TASKS
 
     label: str = field(default="", compare=False)
+
+    @property
+    def version(self) -> int:
+        """It is raised when the same fields would give another result."""
+        return 1
 
     @cached_property
     def recipe(self) -> dict[str, Any]:

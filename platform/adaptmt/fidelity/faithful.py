@@ -1,129 +1,123 @@
-"""A line for each line: cut into sentences, translated with every span kept, and joined again."""
+"""A line for each line: cut into sentences, translated, checked, and joined again."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import NamedTuple
+from typing import Protocol
 
-from adaptmt.decoding.search import Scorer, output_limit
+from adaptmt.decoding.search import Scorer
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.fidelity.alphabet import UNKNOWN, Alphabet
-from adaptmt.fidelity.restoring import restored
-from adaptmt.fidelity.segmenting import joined, sentences_of
-from adaptmt.fidelity.sentence import Sentence
-from adaptmt.fidelity.stand_ins import Style, for_model
-from adaptmt.models.batch import Example, Tokens
+from adaptmt.fidelity.protecting import SentenceTranslator
+from adaptmt.fidelity.rendering import Rendering, Segment
+from adaptmt.fidelity.segmenting import clauses_of, sentences_of
 
-COUNTS = "spans", "spans_kept", "spans_guessed", "unended_lines"
-MORE_ROOM = 3
-LOOP_TOKENS = 4  # an output loops if it ends in this many tokens that it has said twice before
+TOLERANCE = 0.5  # of a shortfall, in nats
+
+Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
+Found = dict[str, Rendering]
+Translate = Callable[[list[str], Scorer | None], Found]
 
 
-class Rendering(NamedTuple):
-    text: str
-    pieces: list[Example]  # what the model read and wrote
-    spans: list[str]  # the source's placeholders, tags, addresses and unknown characters
-    guessed: int = 0  # of those, how many the model did not place
-    is_cut: bool = False  # the model did not come to an end
+class Memory(Protocol):
+    """What datastores offer."""
 
     @property
-    def counts(self) -> dict[str, int]:
-        kept = sum(min(self.text.count(x), count) for x, count in Counter(self.spans).items())
-        values = len(self.spans), kept, self.guessed, int(self.is_cut)
-        return dict(zip(COUNTS, values, strict=True))
+    def scorer(self) -> Scorer: ...
 
+    @property
+    def cautious_scorer(self) -> Scorer:
+        """It only chooses among the tokens that the model finds plausible."""
 
-class _Decoded(NamedTuple):
-    pieces: list[Example]
-    is_cut: bool
+    def exact(self, texts: Iterable[str]) -> dict[str, str]:
+        """Return the translations that are to be given to the letter."""
+
+    def like_paragraphs(self, paragraphs: Sequence[str]) -> list[str]:
+        """Return those that a stored pair can lead the model through in one piece."""
+
+    def copied_sources(self, outputs: Mapping[str, str]) -> dict[str, str]:
+        """For each output that is much like a fuzzy match's target, return that match's source."""
+
+    def shortfalls(self, outputs: Mapping[str, str], copied: Mapping[str, str]) -> dict[str, float]:
+        """Return how far each output is from showing that it does not translate that source."""
 
 
 class FaithfulTranslator:
-    def __init__(
-        self,
-        translator: Translator,
-        scorer: Scorer | None = None,
-        approved: Mapping[str, str] | None = None,
-        matches: Callable[[Sequence[str]], Iterable[tuple[str, str]]] = lambda lines: (),
-    ) -> None:
-        """`approved` translations are given to the letter. `matches` finds lines in datastores."""
-        self._translator, self._scorer = translator, scorer
-        self._approved, self._matches = approved or {}, matches
-        self._vocabulary, self._alphabet = translator.vocabulary, Alphabet(translator.vocabulary)
+    def __init__(self, translator: Translator, memory: Memory | None = None) -> None:
+        self._sentences, self._memory = SentenceTranslator(translator), memory
+        self._src, self._tgt = translator.vocabulary.src, translator.vocabulary.tgt
 
     def render(
         self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0
     ) -> list[Rendering]:
-        """Of lines whose white space is normalised."""
-        cut = self._cut(lines)
-        texts = dict.fromkeys(each.strip() for sentences in cut.values() for each in sentences)
-        found = self._translate(texts, settings, seed)
+        """Translate lines. Their white space must be normalised already."""
+        translate = partial(self._sentences.translate, settings=settings, seed=seed)
+        cut = self._by_sentence(lines)
+        if memory := self._memory:
+            exact = memory.exact(dict.fromkeys([*cut, *_pieces_in(cut)]))
+            new = (x for x, pieces in cut.items() if not any(y.strip() in exact for y in pieces))
+            whole = memory.like_paragraphs([each for each in new if len(cut[each]) > 1])
+            cut |= {each: [each] for each in (*whole, *exact) if each in cut}
+            texts = [each for each in _pieces_in(cut) if each not in exact]
+            found = self._retrieving(texts, translate, memory)
+            found |= {text: self._exactly(text, target) for text, target in exact.items()}
+        else:
+            found = self._alone(_pieces_in(cut), translate)
+        found = self._joined(cut, found)
+        return [found[line] for line in lines]
 
-        def whole(sentences: list[str]) -> Rendering:
-            parts = (found[each.strip()] for each in sentences)
-            texts, pieces, spans, guessed, is_cut = zip(*parts, strict=True)
-            text = joined(sentences, texts, self._vocabulary.tgt)
-            return Rendering(text, [*chain(*pieces)], [*chain(*spans)], sum(guessed), any(is_cut))
+    def _retrieving(self, texts: list[str], translate: Translate, memory: Memory) -> Found:
+        """An output in doubt is made again with cautious retrieval, and at last with none."""
+        first = translate(texts, memory.scorer)
+        copied = memory.copied_sources(_texts_of(first))
+        tries: dict[str, list[tuple[Rendering, float]]] = {text: [] for text in texts}
 
-        return [whole(cut[line]) for line in lines]
+        def doubted(found: Found) -> list[str]:
+            shortfalls = memory.shortfalls(_texts_of(found), copied)
+            for text, rendering in found.items():
+                tries[text].append((rendering, shortfalls[text]))
+            return [
+                k for k, x in found.items() if x.numbers or x.is_cut or shortfalls[k] > TOLERANCE
+            ]
 
-    def _cut(self, lines: Sequence[str]) -> dict[str, list[str]]:
-        """A line stays whole if a datastore can lead the model through all its sentences."""
-        src = self._vocabulary.src
-        cut = {x: [x] if x in self._approved else sentences_of(x, src) for x in lines}
-        paragraphs = [line for line, sentences in cut.items() if len(sentences) > 1]
-        for line, stored in self._matches(paragraphs) if paragraphs else ():
-            if len(sentences_of(stored, src)) == len(cut[line]):
-                cut[line] = [line]
-        return cut
+        cut = {x: clauses_of(x) if first[x].numbers else [x] for x in doubted(first)}
+        second = self._joined(cut, translate(_pieces_in(cut), memory.cautious_scorer))
+        cut = self._by_sentence(doubted(second))
+        doubted(self._joined(cut, self._alone(_pieces_in(cut), translate)))
+        # Where the model's own output falls short too, the difference changes no translation.
+        return {
+            text: _soundest(x for x, lack in some if lack <= some[-1][1] + TOLERANCE)
+            for text, some in tries.items()
+        }
 
-    def _translate(
-        self, texts: Iterable[str], settings: DecodeSettings, seed: int
-    ) -> dict[str, Rendering]:
-        """A sentence stays as it is if it has no words, or if the model gives it none."""
-        found, waiting, faults = {}, {}, dict[str, float]()
-        for text in texts:
-            spans = self._alphabet.spans_in(text)
-            found[text] = Rendering(self._approved.get(text, text), [], [x.text for x in spans])
-            sentence = Sentence.of(text, spans)
-            if text not in self._approved and any(map(str.isalpha, sentence.bare)):
-                waiting[text] = sentence
-        for style in Style:
-            asked = {k: x for k, x in waiting.items() if style.suits(x) and faults.get(k) != 0}
-            decoded = self._decode([for_model(x, style) for x in asked.values()], settings, seed)
-            for (text, sentence), (pieces, is_cut) in zip(asked.items(), decoded, strict=True):
-                output = " ".join(self._vocabulary.decode(x.target, UNKNOWN) for x in pieces)
-                result = restored(sentence, output.strip(), style, self._alphabet)
-                if output.strip(f"{UNKNOWN} ") and result.faults < faults.get(text, math.inf):
-                    kept = found[text].spans
-                    found[text] = Rendering(result.text, pieces, kept, result.guessed, is_cut)
-                    faults[text] = result.faults
-        return found
+    def _alone(self, texts: list[str], translate: Translate) -> Found:
+        """A model mostly loses a number by skipping a clause, so it is given the clauses apart."""
+        found = translate(texts, None)
+        cut = {x: clauses for x in texts if found[x].numbers and (clauses := clauses_of(x))[1:]}
+        again = self._joined(cut, translate(_pieces_in(cut), None))
+        return found | {text: _soundest([found[text], again[text]]) for text in cut}
 
-    def _decode(self, texts: list[str], settings: DecodeSettings, seed: int) -> list[_Decoded]:
-        """An output that runs out of room gets more, unless it loops or the limit was lowered."""
-        most, found, cramped = self._vocabulary.max_target_tokens, [], []
-        limit = partial(output_limit, settings=settings, most=most)
-        decoded = self._translator.examples(texts, settings, self._scorer, seed)
-        for number, pieces in enumerate(decoded):
-            cut = [each.target for each in pieces if len(each.target) == limit(each.source)]
-            found.append(_Decoded(pieces, bool(cut)))
-            if any(len(each) < most and not _loops(each) for each in cut):
-                cramped.append(number)
-        if cramped and settings.max_length_ratio >= DecodeSettings.max_length_ratio:
-            roomy = replace(settings, max_length_ratio=settings.max_length_ratio * MORE_ROOM)
-            again = self._decode([texts[number] for number in cramped], roomy, seed)
-            for number, longer in zip(cramped, again, strict=True):
-                if not (longer.is_cut and any(_loops(each.target) for each in longer.pieces)):
-                    found[number] = longer
-        return found
+    def _exactly(self, text: str, target: str) -> Rendering:
+        spans = [each.text for each in self._sentences.alphabet.spans_in(text)]
+        return Rendering(target, [Segment(text, is_exact=True)], spans)
+
+    def _by_sentence(self, texts: Iterable[str]) -> Cut:
+        return {text: sentences_of(text, self._src) for text in texts}
+
+    def _joined(self, cut: Cut, found: Found) -> Found:
+        return {
+            text: Rendering.of(pieces, [found[each.strip()] for each in pieces], self._tgt)
+            for text, pieces in cut.items()
+        }
 
 
-def _loops(tokens: Tokens) -> bool:
-    # The very last may be a forced end.
-    grams = Counter(zip(*(tokens[n:-1] for n in range(LOOP_TOKENS)), strict=False))
-    return grams[tuple(tokens[-LOOP_TOKENS - 1 : -1])] > 2
+def _pieces_in(cut: Cut) -> list[str]:
+    return [*dict.fromkeys(each.strip() for pieces in cut.values() for each in pieces)]
+
+
+def _texts_of(found: Found) -> dict[str, str]:
+    return {source: rendering.text for source, rendering in found.items()}
+
+
+def _soundest(renderings: Iterable[Rendering]) -> Rendering:
+    """Return the first of those that end and have the fewest unmatched numbers."""
+    return min(renderings, key=lambda each: (each.is_cut, len(each.numbers)))

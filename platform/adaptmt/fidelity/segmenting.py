@@ -10,11 +10,13 @@ from adaptmt.locales import plain
 # Quotations and brackets are kept whole up to this length.
 LONG_CHARACTERS = 250
 MOST_CHARACTERS = 2000  # more than any model takes, so cutting there loses nothing
+SHORTEST_CUT_CHARACTERS = 60  # a shorter sentence is not cut into clauses
 UNSPACED = {"zh", "yue", "ja"}  # no space follows a full stop
 
 _MAY_END = re.compile(
     r"[.!?][^\s\w]{0,4}[\s<]|[\u0589\u061f\u06d4\u0964\u104b\u1362\u17d4\u3002\uff01\uff1f]."
 )
+_CLAUSE_END = re.compile(r"[,;:\u060c\u061b](?= )(?!(?<=\d.) \d)|[\u3001\uff0c\uff1a\uff1b]")
 _BRACKETS = re.compile(r"""["()\[\]\u00ab\u00bb\u201c-\u201f\u300c-\u300f]|(?<!\w)['\u2018]""")
 
 
@@ -33,6 +35,23 @@ def sentences_of(line: str, language: str) -> list[str]:
     cuts = _shortened(cuts, line, markup)
     edges = sorted({0, *_after_closers(line, cuts[1:-1], markup), len(line)})
     return [line[start:end] for start, end in pairwise(edges)]
+
+
+def clauses_of(sentence: str) -> list[str]:
+    """Cut at the comma, colon or semicolon nearest to the middle, if one lies well inside.
+
+    One outside brackets is preferred. The pieces join up to the sentence.
+    """
+    text, size = blanked(sentence, markup_in(sentence), "X"), len(sentence)
+    cuts = [x.end() for x in _CLAUSE_END.finditer(text) if size / 8 < x.end() < 7 * size / 8]
+
+    def drawbacks(cut: int) -> tuple[bool, float]:
+        return text.count("(", 0, cut) > text.count(")", 0, cut), abs(cut - size / 2)
+
+    if size < SHORTEST_CUT_CHARACTERS or not cuts:
+        return [sentence]
+    cut = min(cuts, key=drawbacks)
+    return [sentence[:cut], sentence[cut:]]
 
 
 def joined(sources: Sequence[str], translations: Sequence[str], language: str) -> str:

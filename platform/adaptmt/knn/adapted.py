@@ -4,15 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from adaptmt.corpus.text import Pair
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.fidelity.faithful import FaithfulTranslator, Rendering
-from adaptmt.knn.datastore import Datastore, Origin
-from adaptmt.knn.editing import post_edits
-from adaptmt.knn.explaining import shares_of
+from adaptmt.errors import DamagedError
+from adaptmt.fidelity.faithful import FaithfulTranslator
+from adaptmt.fidelity.rendering import Rendering
+from adaptmt.knn.datastore import MANIFEST, Datastore
+from adaptmt.knn.explaining import shares_by_pair
+from adaptmt.knn.gate import Gate
+from adaptmt.knn.memory import Match, TranslationMemory
+from adaptmt.knn.mixing import Mixing
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import RetrievalScorer, weigher_of
+from adaptmt.knn.words import Comparison
+from adaptmt.paths import is_file
 
 SHOWN, LEAST_SHOWN = 3, 0.005
 
@@ -20,53 +25,80 @@ Explanation = dict[str, Any]
 
 
 class AdaptedTranslator:
-    """A line that has a post-edit gets it to the letter, which no tokenizer could promise."""
-
     def __init__(self, translator: Translator, stores: Mapping[Path, Datastore]) -> None:
-        device = translator.device
-        self._folders: dict[Retriever, Path] = {}
-        self._post_edits: dict[str, tuple[str, Origin, Path]] = {}
-        once_each = {store: folder for folder, store in stores.items()}  # or it would vote twice
-        for store, folder in once_each.items():
-            store.check(translator.model, folder)
-            self._post_edits |= {x: (*edit, folder) for x, edit in post_edits(store).items()}
-            if store.size:
-                self._folders[Retriever(store, device)] = folder
-        loaded = [(each, weigher_of(each.datastore, device)) for each in self._folders]
-        self._scorer = RetrievalScorer(translator, loaded)
-        approved = {source: edit[0] for source, edit in self._post_edits.items()}
-        self.render = FaithfulTranslator(
-            translator, self._scorer, approved, self._scorer.matches
-        ).render
+        self._translator = translator
+        self._stores: dict[Path, Datastore] = {}
+        self._loaded: dict[Datastore, tuple[Retriever, Mixing | Gate]] = {}
+        self._manifests: list[bytes] = []
+        self._take_up(dict(stores))
+
+    def take_up_edits(self) -> None:
+        """Load again each datastore whose manifest has changed."""
+        paths = (folder / MANIFEST for folder in self._stores)
+        if (manifests := [x.read_bytes() for x in paths if is_file(x)]) != self._manifests:
+            if (stores := self._on_disk(self._stores)) != self._stores:
+                self._take_up(stores)
+            self._manifests = manifests
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0) -> list[str]:
         return [each.text for each in self.render(lines, settings, seed)]
 
     def explain(self, lines: Sequence[str], renderings: Sequence[Rendering]) -> list[Explanation]:
-        shares = shares_of(self._scorer, [each.pieces for each in renderings])
-        shown = [sorted(each, key=each.__getitem__, reverse=True)[:SHOWN] for each in shares]
-        stored = {
-            store: store.datastore.pairs_at({n for best in shown for x, n in best if x is store})
-            for store in self._folders
-        }
         rows = []
-        for line, rendering, by_pair, best in zip(lines, renderings, shares, shown, strict=True):
-            if line in self._post_edits:
-                _, origin, folder = self._post_edits[line]
-                retrieved, pairs = 1.0, [_pair(1.0, (line, rendering.text), origin, folder)]
-            else:
-                retrieved = round(sum(by_pair.values(), 0.0), 3)
-                pairs = [
-                    _pair(by_pair[store, number], *stored[store][number], self._folders[store])
-                    for store, number in best
-                    if by_pair[store, number] >= LEAST_SHOWN
-                ]
-            rows.append(
-                {"src": line, "tgt": rendering.text, "retrieved": retrieved, "pairs": pairs}
-            )
+        for line, rendering, shares in zip(
+            lines, renderings, shares_by_pair(self._memory, renderings), strict=True
+        ):
+            best = sorted(shares, key=shares.__getitem__, reverse=True)[:SHOWN]
+            pairs = [self._shown(x, shares[x], rendering) for x in best if shares[x] >= LEAST_SHOWN]
+            retrieved = round(sum(shares.values(), 0.0), 3)
+            row = {"src": line, "tgt": rendering.text, "retrieved": retrieved, "pairs": pairs}
+            rows.append(row | {"unmatched_numbers": list(rendering.numbers)})
         return rows
 
+    def _shown(self, match: Match, share: float, rendering: Rendering) -> dict[str, Any]:
+        """The pair is compared with the sentence of the line that it is most like."""
+        (source, target), origin, retriever = match
+        comparisons = (Comparison(each.source, source) for each in rendering.segments)
+        closest = max(comparisons, key=lambda each: each.percent)
+        folder = {x: y for y, x in self._stores.items()}[retriever.datastore]
+        return {
+            "share": round(share, 3),
+            "src": source,
+            "tgt": target,
+            "match": closest.percent,
+            "differences": [{"input": x.input, "stored": x.stored} for x in closest.differences],
+            "datastore": str(folder),
+            "origin": origin.file,
+            "post_edit": origin.post_edit,
+        }
 
-def _pair(share: float, pair: Pair, origin: Origin, folder: Path) -> dict[str, Any]:
-    where = {"datastore": str(folder), "origin": origin.file, "post_edit": origin.post_edit}
-    return {"share": round(share, 3), "src": pair[0], "tgt": pair[1]} | where
+    def _take_up(self, stores: dict[Path, Datastore]) -> None:
+        """An edit may delete files while they are being loaded, and then there is a newer state."""
+        while True:
+            try:
+                return self._load(stores)
+            except (DamagedError, FileNotFoundError):
+                if (newer := self._on_disk(stores)) == stores:
+                    raise
+                stores = newer
+
+    def _load(self, stores: dict[Path, Datastore]) -> None:
+        translator, loaded = self._translator, dict[Datastore, tuple[Retriever, Mixing | Gate]]()
+        size = translator.network.head.output.out_features
+        for folder, store in stores.items():
+            if known := loaded.get(store) or self._loaded.get(store):  # or it would vote twice
+                loaded[store] = known
+                continue
+            store.check(translator.model, folder)
+            store.require_whole(folder)
+            if store.size:
+                retriever = Retriever(store, translator.device, size)
+                loaded[store] = retriever, weigher_of(store, translator.device)
+        memory = TranslationMemory(RetrievalScorer(translator, list(loaded.values())))
+        self._stores, self._loaded, self._memory = stores, loaded, memory
+        self.render = FaithfulTranslator(translator, memory if loaded else None).render
+
+    @staticmethod
+    def _on_disk(stores: Mapping[Path, Datastore]) -> dict[Path, Datastore]:
+        """A datastore whose folder has gone serves on as it was."""
+        return {k: Datastore.open(k) if is_file(k / MANIFEST) else x for k, x in stores.items()}

@@ -3,27 +3,28 @@
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adaptmt.corpus.text import Pair
-from adaptmt.errors import AdaptmtError, require
+from adaptmt.errors import DamagedError, require
 from adaptmt.files import read_manifest, write_json
 from adaptmt.knn import shard
 from adaptmt.knn.mixing import Mixing
+from adaptmt.knn.tensor_files import require_sound
 from adaptmt.locales import plain
 from adaptmt.models.model import Model
-from adaptmt.paths import is_file
+from adaptmt.paths import exists, is_file
 from adaptmt.storage.access import fetched
 from adaptmt.storage.folder import within
 from adaptmt.storage.places import copies_above, located
 
-FORMAT = 2  # format 1 lacks `origins` and every field after `mixing`
-MANIFEST, SHARDS = "datastore.json", "shards"
+FORMAT = 3
+MANIFEST = "datastore.json"
 WORK = ".building"  # a step store, kept until a new datastore is whole
-FILES = ("index", "space", "sources", "gate")
+FILES = "index", "space", "gate"
+BY_SHARD = {"shards": "", "sources": ".safetensors", "codes": ".safetensors"}  # with their endings
 
 
 class Origin(NamedTuple):
@@ -31,6 +32,7 @@ class Origin(NamedTuple):
 
     file: str | None = None  # without the language's ending
     post_edit: bool = False
+    real: bool = False  # both sides are known to be a user's, not copied or back-translated
 
 
 class IndexReport(NamedTuple):
@@ -53,45 +55,48 @@ class Datastore:
     mixing: Mixing | None = None  # a fitted store has this, or else a gate
     index_report: IndexReport | None = None
     space: Path | None = None
-    sources: Path | None = None
     gate: Path | None = None
+    # Each has a file for every shard, except in a datastore that is still laid out as in format 2.
+    sources: tuple[Path, ...] = ()
+    codes: tuple[Path, ...] = ()
 
     @classmethod
     def open(cls, folder: Path) -> "Datastore":
         require(is_file(folder / MANIFEST), f"{folder} is not a datastore: no {MANIFEST}.")
         stored = read_manifest(folder / MANIFEST, FORMAT)
         try:
-            origins = stored.get("origins", [{}] * len(stored["shards"]))
-            report = stored.get("index_report")
-            files: dict[str, Any] = {
-                x: (folder / stored[x]).resolve() for x in FILES if stored.get(x)
-            }
-            return cls(
+            if stored["format"] < FORMAT:
+                from adaptmt.knn.migration import from_format_2  # it imports the file readers
+
+                stored = from_format_2(stored)
+            paths: dict[str, Any] = {x: stored[x] and (folder / stored[x]).resolve() for x in FILES}
+            paths |= {x: tuple((folder / each).resolve() for each in stored[x]) for x in BY_SHARD}
+            store = cls(
                 **{key: stored[key] for key in ("model", "fingerprint", "src", "tgt", "size")},
-                shards=tuple((folder / each).resolve() for each in stored["shards"]),
-                origins=tuple(Origin(**each) for each in origins),
+                origins=tuple(Origin(**each) for each in stored["origins"]),
                 mixing=stored["mixing"] and Mixing.from_json(stored["mixing"]),
-                index_report=report and IndexReport(**report),
-                **files,
+                index_report=stored["index_report"] and IndexReport(**stored["index_report"]),
+                **paths,
             )
-        except (KeyError, TypeError) as error:
-            raise AdaptmtError(f"{folder / MANIFEST} is damaged: {error!r}") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise DamagedError(f"{folder / MANIFEST} is damaged: {error!r}") from None
+        is_sound = len(store.origins) == len(store.shards)
+        is_sound &= len(set(store.paths)) == len(store.paths)
+        require_sound(is_sound, folder / MANIFEST, "its list of files")
+        return store
 
     @property
-    def files(self) -> dict[str, Path]:
-        """Those that it has beside its shards."""
-        return {name: path for name in FILES if (path := getattr(self, name))}
+    def paths(self) -> list[Path]:
+        """Return the shards' folders and all the other files that the manifest names."""
+        singles = filter(None, (getattr(self, name) for name in FILES))
+        return [*self.shards, *self.sources, *self.codes, *singles]
 
-    def pairs_at(self, numbers: Collection[int]) -> dict[int, tuple[Pair, Origin]]:
-        """Pairs are counted over all the shards. Only the shards that hold one are read."""
-        found, start = dict[int, tuple[Pair, Origin]](), 0
-        for folder, origin in zip(self.shards, self.origins, strict=True):
-            span = range(start, start + len(shard.read(folder, "lengths")))
-            if wanted := [number for number in numbers if number in span]:
-                pairs = shard.read_pairs(folder)
-                found |= {number: (pairs[number - start], origin) for number in wanted}
-            start = span.stop
-        return found
+    def require_whole(self, folder: Path) -> None:
+        """Check that all that the manifest names is there, without reading it."""
+        for path in self.paths:
+            if not exists(path):
+                raise DamagedError(f"{folder / MANIFEST} names {path}, which is missing.")
+        require_sound(shard.count_keys(self.shards) == self.size, folder / MANIFEST, "its size")
 
     def save(self, folder: Path) -> None:
         """Write the manifest. Its paths are relative, so the whole can move."""
@@ -99,8 +104,9 @@ class Datastore:
         def relative(path: Path) -> str:
             return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
 
-        written = {name: relative(path) for name, path in self.files.items()} | {
-            "shards": [relative(each) for each in self.shards],
+        written = {
+            **{name: (path := getattr(self, name)) and relative(path) for name in FILES},
+            **{name: [relative(each) for each in getattr(self, name)] for name in BY_SHARD},
             "origins": [each._asdict() for each in self.origins],
             "mixing": self.mixing and self.mixing.to_json(),
             "index_report": self.index_report and self.index_report._asdict(),
@@ -109,13 +115,16 @@ class Datastore:
 
     def export(self, folder: Path, copy: Callable[[Any, Any], object] = shutil.copyfile) -> None:
         """Write a copy that needs nothing outside `folder`."""
-        shards = tuple(folder / SHARDS / f"{number:05}" for number in range(len(self.shards)))
-        for original, target in zip(self.shards, shards, strict=True):
-            shutil.copytree(original, target, copy_function=copy, dirs_exist_ok=True)
-        files: dict[str, Any] = {name: folder / path.name for name, path in self.files.items()}
-        for name, original in self.files.items():
-            copy(original, files[name])
-        replace(self, shards=shards, **files).save(folder)
+        paths: dict[str, Any] = {x: (y := getattr(self, x)) and folder / y.name for x in FILES}
+        paths |= {x: numbered(folder, x, len(getattr(self, x))) for x in BY_SHARD}
+        copied = replace(self, **paths)
+        for original, target in zip(self.paths, copied.paths, strict=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if original in self.shards:
+                shutil.copytree(original, target, copy_function=copy, dirs_exist_ok=True)
+            else:
+                copy(original, target)
+        copied.save(folder)
 
     def check(self, model: Model, folder: Path) -> None:
         """Keys mean nothing to other weights, and retrieval with them would go wrong quietly."""
@@ -137,11 +146,15 @@ class Datastore:
         )
 
 
+def numbered(folder: Path, kind: str, count: int) -> tuple[Path, ...]:
+    """Return the paths that a new datastore gives to its shards, their sources or their codes."""
+    return tuple(folder / kind / f"{number:05}{BY_SHARD[kind]}" for number in range(count))
+
+
 def fetched_store(place: Path) -> Path:
     """The folder of a datastore that may be in S3, with all that it points to."""
     folder = located(place)
     if copies_above(folder):
         store = Datastore.open(fetched(folder / MANIFEST).parent)
-        paths = [*store.shards, *store.files.values()]
-        fetched(os.path.commonpath([folder, *paths]), within(paths))
+        fetched(os.path.commonpath([folder, *store.paths]), within(store.paths))
     return folder

@@ -9,13 +9,42 @@ from collections.abc import Sequence
 
 import torch
 
+from adaptmt.fidelity.rendering import Rendering
 from adaptmt.knn.forcing import forced
+from adaptmt.knn.memory import Match, TranslationMemory
 from adaptmt.knn.mixing import contributions
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import Poll, RetrievalScorer, pooled
 from adaptmt.models.batch import Example
 
 Shares = dict[tuple[Retriever, int], float]  # by stored pair
+
+
+def shares_by_pair(
+    memory: TranslationMemory, lines: Sequence[Rendering]
+) -> list[dict[Match, float]]:
+    """Each segment counts by its tokens, and with the retrieval that it was made with."""
+    found: list[dict[Match, float]] = [defaultdict(float) for _ in lines]
+    encode = memory.scorer.translator.vocabulary.encode_targets
+    weighted = []
+    for shares, line in zip(found, lines, strict=True):
+        matches = [memory.exact_match(x.source) if x.is_exact else None for x in line.segments]
+        sizes = [
+            len(encode([match.pair[1]])[0]) if match else sum(len(x.target) for x in each.pieces)
+            for each, match in zip(line.segments, matches, strict=True)
+        ]
+        for segment, match, size in zip(line.segments, matches, sizes, strict=True):
+            if match:
+                shares[match] += size / sum(sizes)
+            elif size:
+                weighted.append((segment, shares, size / sum(sizes)))
+    for scorer in (memory.scorer, memory.cautious_scorer):
+        some = [each for each in weighted if each[0].scorer is scorer]
+        by_segment = shares_of(scorer, [segment.pieces for segment, _, _ in some])
+        for (_, shares, weight), by_number in zip(some, by_segment, strict=True):
+            for (retriever, number), share in by_number.items():
+                shares[memory.at(retriever, number)] += weight * share
+    return found
 
 
 @torch.inference_mode()

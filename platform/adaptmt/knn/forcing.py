@@ -8,7 +8,7 @@ from torch import Tensor
 
 from adaptmt.decoding.search import Queries
 from adaptmt.decoding.translator import Translator
-from adaptmt.models.batch import Example
+from adaptmt.models.batch import Example, by_example
 
 CONTEXT = 8  # the most of a prefix that a gate looks at
 ROWS_AT_ONCE = 256
@@ -37,3 +37,10 @@ def forced(translator: Translator, examples: Sequence[Example]) -> Iterator[Forc
         states, window, rows = (each.to(translator.device) for each in chunk)
         queries = Queries(states, window[:, :-1], rows)
         yield Forced(queries, translator.log_probs(states), window[:, -1:])
+
+
+@torch.inference_mode()
+def log_likelihoods(translator: Translator, examples: Sequence[Example]) -> list[Tensor]:
+    """Return the model's own log-probability of each target token, for each example."""
+    chunks = [each.by_model.cpu() for each in forced(translator, examples)]
+    return by_example(torch.cat(chunks), examples) if chunks else []

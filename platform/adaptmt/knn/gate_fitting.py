@@ -16,7 +16,7 @@ from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.knn import shard
 from adaptmt.knn.forcing import forced
-from adaptmt.knn.gate import Gate, evidence
+from adaptmt.knn.gate import Gate, Likeness, evidence
 from adaptmt.knn.mixing import contributions, log_shares
 from adaptmt.knn.retriever import Neighbours, Retriever
 from adaptmt.knn.sources import signatures
@@ -71,7 +71,9 @@ def fit_gate(
         twins = _twins(retriever, held_out)
         cases += [_Case(x, twins[i]) for i, x in vocabulary.encode_pairs(held_out).items()]
     typicality = [
-        retriever.sources.typicality(vocabulary.without_signals(each.example.source), each.hidden)
+        retriever.sources.typicality(
+            vocabulary.without_signals(each.example.source), vocabulary.source_ranks, each.hidden
+        )
         for each in cases
     ]
     low, high = torch.tensor(typicality).quantile(torch.tensor(DOUBTED)).tolist()
@@ -101,15 +103,18 @@ def fit_gate(
 
 def _sample(retriever: Retriever, size: int, seed: str) -> list[Pair]:
     count = len(retriever.sources.lengths)
-    chosen = sorted(random.Random(seed).sample(range(count), min(size, count)))
-    return [pair for pair, _ in retriever.datastore.pairs_at(chosen).values()]
+    chosen = set(random.Random(seed).sample(range(count), min(size, count)))
+    return [pair for number, pair in enumerate(_stored(retriever)) if number in chosen]
+
+
+def _stored(retriever: Retriever) -> Iterator[Pair]:
+    return (pair for each in retriever.datastore.shards for pair in shard.read_pairs(each))
 
 
 def _twins(retriever: Retriever, pairs: Sequence[Pair]) -> list[list[int]]:
     """For each pair, the stored ones with its source or its target, which would give it away."""
     wanted, found = {side for pair in pairs for side in enumerate(pair)}, defaultdict(set)
-    stored = (pair for each in retriever.datastore.shards for pair in shard.read_pairs(each))
-    for number, pair in enumerate(stored):
+    for number, pair in enumerate(_stored(retriever)):
         for side in wanted.intersection(enumerate(pair)):
             found[side].add(number)
     return [sorted(found[0, source] | found[1, target]) for source, target in pairs]
@@ -130,7 +135,8 @@ def _observe(
         distances, order = wide.distances.masked_fill(hide, torch.inf).sort(stable=True)
         found = Neighbours(distances[:, :k], *(each.gather(1, order[:, :k]) for each in wide[1:]))
         log_probs, confidence = chunk.log_probs.gather(1, found.tokens), chunk.log_probs.amax(1)
-        told = evidence(retriever, found, log_probs, confidence, prefixes, signed[case])
+        likeness = Likeness.of(retriever, found, prefixes, signed[case])
+        told = evidence(found, likeness, log_probs, confidence, retriever.eos)
         columns = told, found.distances.isinf(), found.tokens == chunk.targets, chunk.by_model, case
         yield _Observations(*(each.cpu() for each in columns))
 

@@ -1,7 +1,7 @@
 """Making shards searchable, with one of them in memory at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +12,12 @@ from torch import Tensor
 from adaptmt.decoding.precision import default_device
 from adaptmt.errors import require
 from adaptmt.knn import approximate, shard
-from adaptmt.knn.approximate import ApproximateIndex
-from adaptmt.knn.datastore import Datastore, IndexReport, Origin
+from adaptmt.knn.approximate import ApproximateIndex, Quantizer
+from adaptmt.knn.datastore import Datastore, IndexReport, Origin, numbered
 from adaptmt.knn.exact import ExactStream
 from adaptmt.knn.sources import Sources
 from adaptmt.knn.space import Space, Transform, transform_of
+from adaptmt.knn.tensor_files import write_tensors
 from adaptmt.models.model import Model
 
 MAX_EXACT_KEYS = 16_384
@@ -30,22 +31,21 @@ class Sample(NamedTuple):
 
 
 def gather(shards: Sequence[Path], model: Model, folder: Path, gated: bool = False) -> Datastore:
-    """A store over the shards, with what it needs written into `folder`."""
+    """Return a datastore over the shards, and write what else it needs into `folder`."""
     size, vocabulary = shard.count_keys(shards), model.vocabulary
     require(size > 0, "a datastore would be empty: every pair is too long for the model.")
     names = model.source.name, model.fingerprint, vocabulary.src, vocabulary.tgt
-    store = Datastore(*names, size, tuple(shards), (Origin(),) * len(shards))
+    sources = numbered(folder, "sources", len(shards))
+    for each, path in zip(shards, sources, strict=True):
+        Sources.in_shard(each, vocabulary).save(path)
+    store = Datastore(*names, size, tuple(shards), (Origin(),) * len(shards), sources=sources)
     sample = sample_of(shards, size)
     if gated:
-        space, sources = folder / "space.safetensors", folder / "sources.safetensors"
-        Space.fit(*sample).save(space)
-        Sources.joined(Sources.in_shard(each, vocabulary) for each in shards).save(sources)
-        store = replace(store, space=space, sources=sources)
+        Space.fit(*sample).save(space := folder / "space.safetensors")
+        store = replace(store, space=space)
     if size <= MAX_EXACT_KEYS:
         return store
-    index, transform = folder / "index.faiss", transform_of(store.space, torch.device("cpu"))
-    report = write_index(shards, sample, transform, index)
-    return replace(store, index=index, index_report=report)
+    return indexed(store, sample, folder / "index.faiss", numbered(folder, "codes", len(shards)))
 
 
 def sample_of(shards: Sequence[Path], size: int) -> Sample:
@@ -67,32 +67,43 @@ def chunks_of(shards: Sequence[Path], transform: Transform) -> Iterator[Tensor]:
         yield from map(transform, shard.read(each, "keys").split(KEYS_AT_ONCE))
 
 
-def write_index(
-    shards: Sequence[Path], sample: Sample, transform: Transform, path: Path
-) -> IndexReport:
-    """Recall is measured on the way, for stored keys, each leaving itself out."""
-    size, device, training = shard.count_keys(shards), default_device(), transform(sample.keys)
-    kind = approximate.kind_for(size, training.size(1), approximate.has_gpu(device))
-    index = ApproximateIndex.trained(kind, training, device)
+def write_codes(path: Path, quantizer: Quantizer, chunks: Iterable[Tensor]) -> None:
+    write_tensors(path, {"codes": torch.cat([quantizer.encode(each) for each in chunks])})
+
+
+def indexed(store: Datastore, sample: Sample, index: Path, codes: tuple[Path, ...]) -> Datastore:
+    """Return the datastore with a new index, which is written to these paths.
+
+    Recall is measured on the way, for stored keys, each leaving itself out.
+    """
+    device, transform = default_device(), transform_of(store.space, torch.device("cpu"))
+    training = transform(sample.keys)
+    kind = approximate.kind_for(store.size, training.size(1), approximate.has_gpu(device))
+    quantizer = Quantizer.trained(kind, training, device)
+    quantizer.save(index)
     del training
-    own = torch.randint(size, (RECALL_QUERIES,), generator=torch.Generator().manual_seed(1))
+    own = torch.randint(store.size, (RECALL_QUERIES,), generator=torch.Generator().manual_seed(1))
     own = own.sort().values
-    queries = transform(_keys_at(shards, own))
+    queries = transform(_keys_at(store.shards, own))
     exact = ExactStream(queries, RECALL_K + 1)
-    for keys in chunks_of(shards, transform):
-        index.add(keys)
+
+    def searched(keys: Tensor) -> Tensor:
         exact.add(keys)
-    index.save(path)
-    found = (exact.ids[:, :, None] == index.search(queries, RECALL_K + 1)[1][:, None]).any(-1)
-    recall = found[exact.ids != own[:, None]].float().mean()
-    return IndexReport(kind, size, RECALL_K, round(float(recall), 4))
+        return keys
+
+    for each, path in zip(store.shards, codes, strict=True):
+        write_codes(path, quantizer, map(searched, chunks_of([each], transform)))
+    _, ids = ApproximateIndex(index, codes, device).search(queries, RECALL_K + 1)
+    recall = (exact.ids[:, :, None] == ids[:, None]).any(-1)[exact.ids != own[:, None]]
+    report = IndexReport(kind, store.size, RECALL_K, round(float(recall.float().mean()), 4))
+    return replace(store, index=index, codes=codes, index_report=report)
 
 
 def _keys_at(shards: Sequence[Path], ids: Tensor) -> Tensor:
     """The ids are sorted."""
     found, start = [], 0
     for each in shards:
-        keys = shard.read(each, "keys")
+        keys = shard.mapped_keys(each)
         found.append(keys[ids[(ids >= start) & (ids < start + len(keys))] - start])
         start += len(keys)
     return torch.cat(found)

@@ -1,6 +1,6 @@
 """A datastore loaded for search."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +12,9 @@ from adaptmt.knn.approximate import ApproximateIndex
 from adaptmt.knn.datastore import Datastore
 from adaptmt.knn.exact import ExactIndex
 from adaptmt.knn.indexing import chunks_of
-from adaptmt.knn.sources import Sources, signatures
+from adaptmt.knn.sources import Sources
 from adaptmt.knn.space import transform_of
-from adaptmt.knn.trust import FUZZY_MATCH
-from adaptmt.models.batch import Tokens
+from adaptmt.knn.tensor_files import require_sound
 
 # A GPU scans this many unit vectors itself, so that no step waits for FAISS and the host.
 MAX_SCANNED_KEYS = {"cpu": 0, "cuda": 2_000_000}
@@ -30,21 +29,28 @@ class Neighbours(NamedTuple):
 
 
 class Retriever:
-    def __init__(self, datastore: Datastore, device: torch.device) -> None:
-        def read(name: str) -> Tensor:
-            return torch.cat([shard.read(each, name) for each in datastore.shards]).to(device)
-
-        self.datastore, self.device = datastore, device
-        self.values, self._pairs = read("values"), torch.repeat_interleave(read("lengths"))
+    def __init__(
+        self, datastore: Datastore, device: torch.device, vocabulary_size: int = 2**31 - 1
+    ) -> None:
+        self.datastore, self.device, shards = datastore, device, datastore.shards
+        targets = (shard.read_targets(each, vocabulary_size) for each in shards)
+        self.values, lengths = (torch.cat(each).to(device) for each in zip(*targets, strict=True))
+        self._pairs = torch.repeat_interleave(lengths)
+        self._keys = [shard.mapped_keys(each) for each in shards]
+        self._starts = torch.tensor([0, *map(len, self._keys)]).cumsum(0)
         self._transform = transform_of(datastore.space, device)
-        self._index: ExactIndex | ApproximateIndex
-        if not datastore.index:
-            self._index = ExactIndex(self._transform(read("keys")))
-        elif datastore.space and datastore.size <= MAX_SCANNED_KEYS[device.type]:
-            chunks = chunks_of(datastore.shards, self._transform)
-            self._index = ExactIndex(torch.cat([each.half() for each in chunks]), torch.float16)
-        else:
-            self._index = ApproximateIndex.load(datastore.index, device)
+        self._index = self._load_index()
+
+    def _load_index(self) -> ExactIndex | ApproximateIndex:
+        store = self.datastore
+        chunks = (each.to(self.device) for each in chunks_of(store.shards, self._transform))
+        if not store.index:
+            return ExactIndex(torch.cat(list(chunks)))
+        if store.space and store.size <= MAX_SCANNED_KEYS[self.device.type]:
+            return ExactIndex(torch.cat([each.half() for each in chunks]), torch.float16)
+        index = ApproximateIndex(store.index, store.codes, self.device)
+        require_sound(index.size == len(self.values), store.index, "the number of keys")
+        return index
 
     @cached_property
     def eos(self) -> int:
@@ -52,27 +58,18 @@ class Retriever:
 
     @cached_property
     def sources(self) -> Sources:
-        assert self.datastore.sources, "only a store made for a gate has these"
-        return Sources.load(self.datastore.sources, self.device)
+        found = Sources.joined(map(Sources.load, self.datastore.sources))
+        return replace(found, signatures=found.signatures.to(self.device))
 
-    def matches(self, sentences: Mapping[str, Tokens]) -> dict[str, str]:
-        """For those that have one, the stored source that is a fuzzy match.
-
-        A store without a gate knows only exact ones.
-        """
-        if not self.datastore.sources:
-            return {each: each for each in sentences if hash(each) in self._source_hashes}
-        numbers = {}
-        for text, signature in zip(sentences, signatures([*sentences.values()]), strict=True):
-            best, number = self.sources.closest(signature.to(self.device))
-            if best >= FUZZY_MATCH[0]:
-                numbers[text] = number
-        pairs = self.datastore.pairs_at(set(numbers.values())) if numbers else {}
-        return {text: pairs[number][0][0] for text, number in numbers.items()}
-
-    @cached_property
-    def _source_hashes(self) -> set[int]:
-        return {hash(pair[0]) for each in self.datastore.shards for pair in shard.read_pairs(each)}
+    def keys_at(self, ids: Tensor) -> Tensor:
+        """Return the decoder states that these keys were made from."""
+        ids = ids.cpu()
+        numbers = torch.bucketize(ids, self._starts, right=True) - 1
+        found = self._keys[0].new_empty(len(ids), self._keys[0].size(1))
+        for number in numbers.unique().tolist():
+            rows = numbers == number
+            found[rows] = self._keys[number][ids[rows] - self._starts[number]]
+        return found.to(self.device).float()
 
     def search(self, states: Tensor, k: int) -> Neighbours:
         distances, ids = self._index.search(self._transform(states), k)

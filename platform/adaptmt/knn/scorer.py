@@ -11,12 +11,17 @@ from adaptmt.decoding.search import Queries
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.knn.datastore import Datastore
-from adaptmt.knn.gate import Gate, evidence
+from adaptmt.knn.gate import Gate, Likeness, evidence
 from adaptmt.knn.mixing import Mixing, mix
+from adaptmt.knn.near_matches import new_probability, yielding
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.sources import signatures
 from adaptmt.knn.trust import trust
-from adaptmt.models.batch import Tokens
+from adaptmt.models.batch import Tokens, sent_to
+
+# Cautious retrieval votes only for tokens of this log-probability, and outvotes no sure model.
+PLAUSIBLE, MOST_CAUTIOUS_LOG_ODDS = -3.0, 0.5
+PLAUSIBLE_DIGIT = -2.0  # a model copies numbers well, so no neighbour can bring one that it doubts
 
 
 class Votes(NamedTuple):
@@ -32,6 +37,11 @@ class Votes(NamedTuple):
 class RetrievalScorer:
     translator: Translator
     stores: Sequence[tuple[Retriever, Mixing | Gate]]
+    cautious: bool = False  # for a second try
+
+    def __post_init__(self) -> None:
+        if self.stores:  # or each forked process would work these out again
+            _ = self.translator.vocabulary.source_ranks, self.translator.vocabulary.digit_tokens
 
     def __call__(self, sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
         if not self.stores:
@@ -44,13 +54,6 @@ class RetrievalScorer:
             return mix(log_probs, *pooled(votes)) if votes else log_probs
 
         return score
-
-    def matches(self, lines: Sequence[str]) -> list[tuple[str, str]]:
-        """Lines, each with a stored source that is much like it."""
-        vocabulary = self.translator.vocabulary
-        encoded = map(vocabulary.without_signals, vocabulary.encode_sources(lines))
-        sentences = dict(zip(lines, encoded, strict=True))
-        return [match for store, _ in self.stores for match in store.matches(sentences).items()]
 
 
 def weigher_of(datastore: Datastore, device: torch.device) -> Mixing | Gate:
@@ -66,21 +69,36 @@ def pooled(votes: Sequence[Votes]) -> tuple[Tensor, Tensor]:
     return torch.cat([x.tokens for x in votes], 1), torch.cat([x.log_odds for x in votes], 1)
 
 
+def _digit_mask(translator: Translator) -> Tensor:
+    mask = torch.zeros(translator.network.head.output.out_features, dtype=torch.bool)
+    digits = translator.vocabulary.digit_tokens
+    return sent_to(translator.device, mask.index_fill_(0, digits[digits < len(mask)], True))
+
+
 class Poll:
     """Asks the stores about one batch of sources."""
 
     def __init__(self, scorer: RetrievalScorer, sources: Sequence[Tokens]) -> None:
         translator, stores = scorer.translator, scorer.stores
+        self._translator, self._cautious = translator, scorer.cautious
+        self._has_digit = _digit_mask(translator)
         sentences = [translator.vocabulary.without_signals(each) for each in sources]
         self._signatures = signatures(sentences).to(translator.device)
         self._fixed = [(store, each) for store, each in stores if isinstance(each, Mixing)]
         self._gated = [(store, each) for store, each in stores if isinstance(each, Gate)]
-        known = [(store.sources, gate.typical.tolist()) for store, gate in self._gated]
-        trusted = [trust(known, *each) for each in zip(sentences, self._signatures, strict=True)]
+        ranks = translator.vocabulary.source_ranks
+        known = [(store.sources, gate.bounds(store.sources, ranks)) for store, gate in self._gated]
+        trusted = [trust(known, ranks, *x) for x in zip(sentences, self._signatures, strict=True)]
         self._trust = torch.tensor(trusted, device=translator.device)  # [sentences, stores]
 
     def __call__(self, queries: Queries, log_probs: Tensor) -> list[Votes]:
-        return self._fixed_votes(queries.states) + self._gated_votes(queries, log_probs)
+        votes = self._fixed_votes(queries.states) + self._gated_votes(queries, log_probs)
+        return [self._restrained(each, log_probs) for each in votes] if self._cautious else votes
+
+    def _restrained(self, votes: Votes, log_probs: Tensor) -> Votes:
+        excess = (votes.log_odds.logsumexp(1, keepdim=True) - MOST_CAUTIOUS_LOG_ODDS).clamp(min=0)
+        barred = log_probs.gather(1, votes.tokens) < PLAUSIBLE
+        return votes._replace(log_odds=(votes.log_odds - excess).masked_fill(barred, -torch.inf))
 
     def _fixed_votes(self, states: Tensor) -> list[Votes]:
         """These cannot back off, so each token is left to the one that holds its nearest key."""
@@ -94,7 +112,7 @@ class Poll:
         return votes
 
     def _gated_votes(self, queries: Queries, log_probs: Tensor) -> list[Votes]:
-        votes, confidence = [], None
+        votes, confidence, new = list[Votes](), None, log_probs.new_zeros(len(log_probs))
         for number, (store, gate) in enumerate(self._gated):
             trusted = self._trust[queries.sentences, number]
             rows = trusted.nonzero()[:, 0]
@@ -103,12 +121,21 @@ class Poll:
             confidence = log_probs.amax(1) if confidence is None else confidence
             states, prefixes, sentences = (each[rows] for each in queries)
             found = store.search(states, int(gate.k))
-            by_model, signed = log_probs[rows[:, None], found.tokens], self._signatures[sentences]
-            told = evidence(store, found, by_model, confidence[rows], prefixes, signed)
+            likeness = Likeness.of(store, found, prefixes, self._signatures[sentences])
+            by_model = log_probs[rows[:, None], found.tokens]
+            told = evidence(found, likeness, by_model, confidence[rows], store.eos)
             log_odds = gate(told, found.distances.isinf()) + trusted[rows, None].log()
+            here = new_probability(
+                self._translator, store, found, likeness, log_odds, log_probs, rows
+            )
+            new = torch.maximum(new, here)
+            log_odds.masked_fill_(
+                self._has_digit[found.tokens] & (by_model < PLAUSIBLE_DIGIT), -torch.inf
+            )
             columns = (found.ids, 0), (found.tokens, 0), (log_odds, -torch.inf)
             shape = len(log_probs), log_odds.size(1)
             votes.append(
                 Votes(store, *(x.new_full(shape, y).index_copy_(0, rows, x) for x, y in columns))
             )
-        return votes
+        change = yielding(pooled(votes)[1], new, self._cautious) if votes else 0.0
+        return [each._replace(log_odds=each.log_odds + change) for each in votes]

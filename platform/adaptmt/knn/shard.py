@@ -1,16 +1,16 @@
 """A shard: some sentence pairs, and a key and a value for each of their target tokens."""
 
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.files import read_json_lines, write_json, write_json_lines
-from adaptmt.knn.tensor_files import read_tensor
+from adaptmt.knn.tensor_files import read_checksum, read_tensor, require_sound, write_tensors
 
 ENTRIES, PAIRS, COUNTS = "entries.safetensors", "pairs.jsonl", "counts.json"
 
@@ -46,7 +46,8 @@ def save(
     folder: Path, tensors: dict[str, Tensor], pairs: Sequence[Pair], too_long: int = 0
 ) -> None:
     write_json_lines(folder / PAIRS, ({"src": src, "tgt": tgt} for src, tgt in pairs))
-    save_file(tensors, folder / ENTRIES)
+    text = {PAIRS: zlib.crc32((folder / PAIRS).read_bytes())}
+    write_tensors(folder / ENTRIES, tensors, text)
     counts = {"pairs": len(pairs), "too_long": too_long, "keys": len(tensors["keys"])}
     write_json(folder / COUNTS, counts)
 
@@ -58,9 +59,33 @@ def read(folder: Path, name: str) -> Tensor:
     return tensor if name == "keys" else tensor.clone()
 
 
+def mapped_keys(folder: Path) -> Tensor:
+    """Return the keys without reading them. They stay readable if an edit deletes their file."""
+    return read_tensor(folder / ENTRIES, "keys", verify=False)
+
+
 def read_pairs(folder: Path) -> list[Pair]:
-    return [(row["src"], row["tgt"]) for row in read_json_lines(folder / PAIRS)]
+    path = folder / PAIRS
+    pairs = [(row.get("src"), row.get("tgt")) for row in read_json_lines(path)]
+    for number, pair in enumerate(pairs, 1):
+        require_sound(None not in pair, path, f"a field of line {number}")
+    require_sound(len(pairs) == count_pairs(folder), path, "the number of lines")
+    checksum = read_checksum(folder / ENTRIES, PAIRS)
+    require_sound(checksum in (None, zlib.crc32(path.read_bytes())), path, "its checksum")
+    return pairs
+
+
+def read_targets(folder: Path, vocabulary_size: int) -> tuple[Tensor, Tensor]:
+    """Return `values` and `lengths`, checked also where the file has no checksums."""
+    values, lengths = read(folder, "values"), read(folder, "lengths")
+    in_range = ((values >= 0) & (values < vocabulary_size)).all() and (lengths > 0).all()
+    require_sound(in_range and lengths.sum() == len(values), folder / ENTRIES, "a token or length")
+    return values, lengths
+
+
+def count_pairs(folder: Path) -> int:
+    return len(read_tensor(folder / ENTRIES, "lengths", verify=False))
 
 
 def count_keys(shards: Sequence[Path]) -> int:
-    return sum(len(read(each, "values")) for each in shards)
+    return sum(len(mapped_keys(each)) for each in shards)

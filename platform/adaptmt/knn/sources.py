@@ -2,24 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
 from adaptmt.knn import shard
-from adaptmt.knn.tensor_files import read_tensor
+from adaptmt.knn.tensor_files import read_tensor, require_sound, write_tensors
 from adaptmt.models.batch import Tokens
 from adaptmt.models.vocabulary import Vocabulary
 
 HASHES, PRIME = 64, 2**31 - 1
 MULTIPLIERS = torch.tensor([pow(48_271, 1000 + number, PRIME) for number in range(HASHES)])
 SENTENCES_AT_ONCE = 256
-# A vocabulary lists common tokens first, so Zipf's law gives their rates in text at large.
+# Zipf's law gives a token's rate in text at large from its rank.
 ZIPF_OFFSET, ZIPF_TOTAL = 10, 8
+SHIFT_SAMPLE = 10_000
 BORROWED = 0.1  # the share of a domain's tokens that come from text at large
 
 
@@ -64,17 +64,23 @@ class Sources:
 
     @classmethod
     def joined(cls, parts: Iterable["Sources"]) -> "Sources":
-        fields = ((each.tokens, each.lengths, each.signatures) for each in parts)
-        return cls(*map(torch.cat, zip(*fields, strict=True)))
+        columns = ((each.tokens, each.lengths, each.signatures) for each in parts)
+        return cls(*map(torch.cat, zip(*columns, strict=True)))
 
     @classmethod
-    def load(cls, path: Path, device: torch.device) -> "Sources":
-        tokens, lengths = read_tensor(path, "tokens"), read_tensor(path, "lengths")
-        return cls(tokens, lengths, read_tensor(path, "signatures").to(device))
+    def load(cls, path: Path) -> "Sources":
+        found = cls(*(read_tensor(path, each.name).clone() for each in fields(cls)))
+        is_sound = (found.lengths > 0).all() and found.lengths.sum() == len(found.tokens)
+        require_sound(is_sound, path, "a length")
+        return found
 
     def save(self, path: Path) -> None:
-        tensors = {"tokens": self.tokens, "lengths": self.lengths, "signatures": self.signatures}
-        save_file(tensors, path)
+        write_tensors(path, {each.name: getattr(self, each.name) for each in fields(self)})
+
+    def split(self, counts: list[int]) -> list["Sources"]:
+        lengths, signed = self.lengths.split(counts), self.signatures.split(counts)
+        tokens = self.tokens.split([int(each.sum()) for each in lengths])
+        return [Sources(*each) for each in zip(tokens, lengths, signed, strict=True)]
 
     def only(self, kept: Tensor) -> "Sources":
         by_token = kept.repeat_interleave(self.lengths)
@@ -85,7 +91,7 @@ class Sources:
         best, number = similarity(self.signatures, signature).max(0)
         return float(best), int(number)
 
-    def typicality(self, sentence: Tokens, left_out: Sequence[int] = ()) -> float:
+    def typicality(self, sentence: Tokens, ranks: Tensor, left_out: Sequence[int] = ()) -> float:
         """The mean log of how much commoner a sentence's tokens are here than in text at large.
 
         The pairs in `left_out` are not counted.
@@ -95,12 +101,17 @@ class Sources:
             hidden.update(self.tokens[starts[pair] : starts[pair + 1]].tolist())
         total = max(len(self.tokens) - hidden.total(), 1)
         here = torch.tensor([counts.get(each, 0) - hidden[each] for each in sentence]) / total
-        at_large = 1 / ((torch.tensor(sentence) + ZIPF_OFFSET) * ZIPF_TOTAL)
+        at_large = 1 / ((ranks[sentence] + ZIPF_OFFSET) * ZIPF_TOTAL)
         return float(((1 - BORROWED) * here / at_large + BORROWED).log().mean())
+
+    def typicality_shift(self, ranks: Tensor) -> float:
+        """Return how much more typical the stored tokens are by these ranks than by their ids."""
+        tokens = self.tokens[:: max(1, len(self.tokens) // SHIFT_SAMPLE)].clamp(0, len(ranks) - 1)
+        return float(((ranks[tokens] + ZIPF_OFFSET) / (tokens + ZIPF_OFFSET)).log().mean())
 
     @cached_property
     def _counts(self) -> dict[int, int]:
-        return dict(enumerate(self.tokens.bincount().tolist()))
+        return dict(zip(*(x.tolist() for x in self.tokens.unique(return_counts=True)), strict=True))
 
     @cached_property
     def _starts(self) -> Tensor:

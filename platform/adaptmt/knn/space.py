@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
-from adaptmt.knn.tensor_files import read_tensor
+from adaptmt.knn.tensor_files import read_tensor, require_sound, write_tensors
 
 DIMENSIONS = 256
 PRIOR_KEYS = 128  # until a store has more than these, directions are scaled nearly alike
@@ -43,10 +42,12 @@ class Space:
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> "Space":
-        return cls(*(read_tensor(path, name).to(device) for name in ("centre", "axes")))
+        tensors = [read_tensor(path, name).to(device) for name in ("centre", "axes")]
+        require_sound(all(each.isfinite().all() for each in tensors), path, "a weight")
+        return cls(*tensors)
 
     def save(self, path: Path) -> None:
-        save_file(vars(self), path)
+        write_tensors(path, vars(self))
 
     def __call__(self, states: Tensor) -> Tensor:
         return functional.normalize((states.to(self.centre) - self.centre) @ self.axes)

@@ -14,10 +14,10 @@ Bounds = Sequence[float]  # the values between which trust rises from none to fu
 
 
 def trust(
-    stores: Sequence[tuple[Sources, Bounds]], sentence: Tokens, signature: Tensor
+    stores: Sequence[tuple[Sources, Bounds]], ranks: Tensor, sentence: Tokens, signature: Tensor
 ) -> list[float]:
     """From 0 to 1 for each store. It multiplies the odds, and at 0 nothing is retrieved."""
-    typicality = [sources.typicality(sentence) for sources, _ in stores]
+    typicality = [sources.typicality(sentence, ranks) for sources, _ in stores]
     alone = [_ramp(x, bounds) for x, (_, bounds) in zip(typicality, stores, strict=True)]
     best = max((x for x, willing in zip(typicality, alone, strict=True) if willing), default=0.0)
     found = [x * _ramp(y, (best - RIVALRY, best)) for x, y in zip(alone, typicality, strict=True)]

@@ -1,16 +1,24 @@
 """Text to tokens and back, for one model and one direction."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
 from adaptmt.models.source import ModelSource
+from adaptmt.models.token_ranks import token_ranks
 
 T5_MAX_TOKENS = 512  # its positions are relative, so its config states no limit
+DIGIT = re.compile(r"^(?!<0x).*\d")  # but not in the name of a byte
+NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
 
 class Vocabulary:
@@ -66,6 +74,18 @@ class Vocabulary:
         )
         return found
 
+    @cached_property
+    def source_ranks(self) -> Tensor:
+        return token_ranks(self.tokenizer, self.eos)
+
+    @cached_property
+    def digit_tokens(self) -> Tensor:
+        """The ids of the target tokens that have a digit in them."""
+        size = getattr(self.config, "tgt_vocab_size", None) or len(self.tokenizer)
+        tokens = enumerate(self.tokenizer.convert_ids_to_tokens(list(range(size))))
+        found = [id_ for id_, token in tokens if DIGIT.search(token or "")]
+        return torch.tensor(sorted(set(found) - self._control), dtype=torch.long)
+
     def decode(self, tokens: Tokens, unknown: str = "") -> str:
         """`unknown` is written for each unknown token."""
         hidden = self._control - {self.unknown} if unknown else self._control
@@ -97,7 +117,7 @@ class Vocabulary:
         if not lines:
             return []
         encoded = tokenizer(
-            list(lines),
+            [line if line.isascii() else line.translate(NO_BREAK_SPACES) for line in lines],
             add_special_tokens=False,
             split_special_tokens=True,
             return_attention_mask=False,

@@ -8,7 +8,7 @@ from adaptmt.corpus.lines import normalised, require_short
 from adaptmt.decoding.forks import tokenise_without_threads
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.fidelity.faithful import Rendering
+from adaptmt.fidelity.rendering import Rendering
 from adaptmt.knn.adapted import AdaptedTranslator, Explanation
 from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
@@ -21,7 +21,7 @@ class Loaded:
     def __init__(self, package: Package) -> None:
         self.package = package
         tokenise_without_threads()
-        stores = {folder: Datastore.open(folder) for folder in package.datastores}
+        stores = {folder: Datastore.open(folder) for folder in package.datastores}  # fails early
         model = Model(package.model, package.src, package.tgt)
         self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), stores)
         self._one_at_a_time = Lock()  # a call takes every core
@@ -38,11 +38,13 @@ class Loaded:
 
     def _render(self, lines: Iterable[str], first_line: int) -> tuple[list[str], list[Rendering]]:
         require(not isinstance(lines, str), "give a list of lines, not one string.")
+        self._adapted.take_up_edits()
         sources = [_segment(line, f"line {n}") for n, line in enumerate(lines, first_line)]
         renderings = self._adapted.render(sources, self.package.decode, self.package.seed)
         numbered = list(enumerate(renderings, first_line))
         _note([n for n, x in numbered if x.guessed], "markup or a symbol was placed by position")
         _note([n for n, x in numbered if x.is_cut], "the model did not come to an end")
+        _note([n for n, x in numbered if x.numbers], "its numbers are not those of its source")
         return sources, renderings
 
 

@@ -14,7 +14,9 @@ def segments(file: UserFile) -> Iterator[str]:
 
 
 def read(sources: UserFile, targets: UserFile) -> Iterator[Unit]:
-    pairs = zip_longest(segments(sources), segments(targets))
+    pairs = zip_longest(
+        segments(sources), (normalised(x, is_target=True) for x in lines_of(targets))
+    )
     for number, (source, target) in enumerate(pairs, 1):
         # Blank lines at the end of one file shift nothing, so they are no mismatch.
         if None in (source, target) and (source or target):

@@ -54,4 +54,4 @@ def _read(file: UserFile, sides: Sides) -> Iterator[Unit]:
     for line, source, target, flaw in reader(file, sides):
         if len(source) + len(target) > MAX_LINE_CHARACTERS:
             require_short(max(source, target, key=len), f"{file}, line {line}")
-        yield Unit(line, normalised(source), normalised(target), flaw)
+        yield Unit(line, normalised(source), normalised(target, is_target=True), flaw)

@@ -34,6 +34,10 @@ class GateFit(Step):
     dev: Bitext | None
     gate: GateSettings
 
+    @property
+    def version(self) -> int:
+        return 2
+
     def fits(self, root: Path) -> bool:
         return self.index.counts_as(self.folder(root), root)
 
@@ -130,6 +134,10 @@ class Fit(Step):
     index: Index  # the screened one, or that with held-out pairs put back
     screening: Screening
     unaided: Score | None  # dev without retrieval
+
+    @property
+    def version(self) -> int:
+        return 2 if any(each.are_real for each in self.index.keys) else 1
 
     def fits(self, root: Path) -> bool:
         return self.index.counts_as(self.folder(root), root)

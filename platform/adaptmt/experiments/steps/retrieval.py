@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +16,7 @@ from adaptmt.experiments.store import summary_of
 from adaptmt.experiments.system import System
 from adaptmt.files import read_json
 from adaptmt.knn import indexing, shard
-from adaptmt.knn.datastore import MANIFEST, Datastore
+from adaptmt.knn.datastore import MANIFEST, Datastore, Origin
 from adaptmt.paths import children
 
 
@@ -34,6 +34,11 @@ class Keys(Step):
     sources: Text | System
     targets: Text
     earlier: tuple[Keys, ...] = ()  # rounds over the same targets, whose pairs are not repeated
+
+    @property
+    def are_real(self) -> bool:
+        """Whether the sources are the targets' own, and neither copies nor back-translations."""
+        return isinstance(self.sources, Text) and self.sources.digest != self.targets.digest
 
     def shards(self, root: Path) -> list[Path]:
         return children(self.folder(root), "shard-*")
@@ -80,7 +85,9 @@ class Index(Step):
     queried_by: System | None = None  # if not by the system that made the keys
 
     def datastore(self, root: Path) -> Datastore:
-        return Datastore.open(self.folder(root) / "store")
+        real = (each.are_real for each in self.keys for _ in shards(each.targets.lines))
+        origins = tuple(Origin(real=each) for each in real)
+        return replace(Datastore.open(self.folder(root) / "store"), origins=origins)
 
     def fits(self, root: Path) -> bool:
         """Shards that are built again on other hardware may hold other back-translations."""

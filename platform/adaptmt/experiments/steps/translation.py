@@ -12,7 +12,7 @@ from adaptmt.evaluation.scores import p_value, score
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import SCRATCH, Part, Step
 from adaptmt.experiments.system import System
-from adaptmt.fidelity.faithful import COUNTS
+from adaptmt.fidelity.rendering import COUNTS
 from adaptmt.files import read_json, read_own_lines, write_json, write_lines
 
 
@@ -40,6 +40,10 @@ class Translation(Step):
     system: System
     text: Text
     faithful: bool | None = None  # as users get it, and not the model's bare output
+
+    @property
+    def version(self) -> int:
+        return 2 if self.faithful else 1
 
     def path(self, root: Path) -> Path:
         return self.folder(root) / "hypotheses.txt"
