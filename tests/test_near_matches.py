@@ -123,7 +123,11 @@ def test_the_evidence_is_the_likelihood_ratio_of_transformers(toy):
         return -torch.nn.functional.cross_entropy(logits, labels, reduction="sum").item()
 
     text = STORED._replace(period="week").source
-    found = contrast.shortfalls(toy, {text: STORED.target(), "new": "x"}, {text: STORED.source})
+    stored = [(STORED.source, STORED.target())]
+    outputs = {text: STORED.target(), "new": "x"}
+    found = contrast.shortfalls(
+        toy, outputs, {x: contrast.rivals_of(x, y, stored) for x, y in outputs.items()}
+    )
     expected = contrast.AGAINST_STORED - likelihood(text) + likelihood(STORED.source)
     assert found == {text: pytest.approx(expected, abs=1e-3), "new": 0} and expected > 4
 
@@ -150,7 +154,9 @@ def test_explain_gives_the_match_and_the_words_that_differ(toy, credulous):
 
 def test_only_equal_text_is_a_full_match_and_unspaced_text_goes_by_characters():
     assert Comparison("a " * 300 + ".", "a " * 300 + "!").percent == 99
-    assert Comparison("每天服用两次", "每天服用一次").differences == [("两", "一", "每天服用一次")]
+    assert Comparison("每天服用两次", "每天服用一次").differences == [
+        ("两", "一", 1, "每天服用一次")
+    ]
 
 
 @given(*[st.lists(st.sampled_from(["a", "b", "c,", "(d)"]), max_size=8).map(" ".join)] * 2)

@@ -159,5 +159,7 @@ def _print_fit(report: dict[str, Any]) -> None:
             f"Perplexity of {text} text {report['perplexity']:.2f}, and "
             f"{report['unaided_perplexity']:.2f} without retrieval"
         )
+        if report.get("close_matches_only"):
+            print("That may be chance, so the datastore serves only exact and close matches")
     elif bleu := {trial["lambda"]: trial["dev_bleu"] for trial in report["trials"]}:
         print(f"Dev BLEU {bleu[report['lambda']]:.1f}, and {bleu[0]:.1f} without retrieval")

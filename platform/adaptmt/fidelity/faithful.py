@@ -14,6 +14,7 @@ from adaptmt.fidelity.segmenting import clauses_of, sentences_of
 TOLERANCE = 0.5  # of a shortfall, in nats
 
 Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
+Rivals = dict[str, float]  # similar sources, each with the evidence that is needed against it
 Found = dict[str, Rendering]
 Translate = Callable[[list[str], Scorer | None], Found]
 
@@ -34,11 +35,13 @@ class Memory(Protocol):
     def like_paragraphs(self, paragraphs: Sequence[str]) -> list[str]:
         """Return those that a stored pair can lead the model through in one piece."""
 
-    def copied_sources(self, outputs: Mapping[str, str]) -> dict[str, str]:
-        """For each output that is much like a fuzzy match's target, return that match's source."""
+    def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
+        """For each source and its output, return what else that output may be translating."""
 
-    def shortfalls(self, outputs: Mapping[str, str], copied: Mapping[str, str]) -> dict[str, float]:
-        """Return how far each output is from showing that it does not translate that source."""
+    def shortfalls(
+        self, outputs: Mapping[str, str], rivals: Mapping[str, Rivals]
+    ) -> dict[str, float]:
+        """Return how far each output is from showing that it translates none of its rivals."""
 
 
 class FaithfulTranslator:
@@ -68,11 +71,11 @@ class FaithfulTranslator:
     def _retrieving(self, texts: list[str], translate: Translate, memory: Memory) -> Found:
         """An output in doubt is made again with cautious retrieval, and at last with none."""
         first = translate(texts, memory.scorer)
-        copied = memory.copied_sources(_texts_of(first))
+        rivals = memory.rivals(_texts_of(first))
         tries: dict[str, list[tuple[Rendering, float]]] = {text: [] for text in texts}
 
         def doubted(found: Found) -> list[str]:
-            shortfalls = memory.shortfalls(_texts_of(found), copied)
+            shortfalls = memory.shortfalls(_texts_of(found), rivals)
             for text, rendering in found.items():
                 tries[text].append((rendering, shortfalls[text]))
             return [

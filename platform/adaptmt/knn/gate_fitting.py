@@ -26,6 +26,9 @@ ENOUGH_DEV_PAIRS = 100  # with fewer, held-out entries join them
 ENOUGH_FOR_A_DOMAIN = 20  # with fewer sentences nothing is typical, and only close matches count
 REPEATS = 24  # stored pairs that are not held out, to show what an exact match is worth
 DOUBTED = 0.05, 0.15  # the domain's least typical sentences: not trusted, and trusted in part
+# The held-back sentences must gain this many nats a token, over the root of their number. Less may
+# be chance, and then too only close matches count.
+LEAST_GAIN = 0.35
 HELD_BACK_EVERY = 5
 STEPS, STEPS_BETWEEN_CHECKS, PATIENCE = 600, 40, 3
 BATCH, LEARNING_RATE, WEIGHT_DECAY = 256, 0.02, 0.05
@@ -77,7 +80,7 @@ def fit_gate(
         for each in cases
     ]
     low, high = torch.tensor(typicality).quantile(torch.tensor(DOUBTED)).tolist()
-    if len(cases) < ENOUGH_FOR_A_DOMAIN:
+    if min(len(cases), len(retriever.sources.lengths)) < ENOUGH_FOR_A_DOMAIN:
         low = high = math.inf
     repeats = vocabulary.encode_pairs(_sample(retriever, REPEATS, "repeats")).values()
     new = len(cases)
@@ -90,14 +93,18 @@ def fit_gate(
     torch.manual_seed(0)
     gate = _train(Gate(settings.k, (low, high)), seen.rows(~is_held_back), seen.rows(is_held_back))
     judged = seen.rows(is_held_back & (seen.case < new))
+    loss, unaided = float(judged.loss(gate)), float(-judged.by_model.mean())
+    if unaided - loss < LEAST_GAIN / math.sqrt(len(judged.case.unique())):
+        gate.typical.fill_(math.inf)
     model_share, _ = log_shares(gate(judged.evidence, judged.missing))
     return gate, {
         "k": settings.k,
         "dev_pairs": dev_pairs,
         "held_out_pairs": new - dev_pairs,
+        "close_matches_only": bool(gate.typical.isinf().all()),
         "lambda": float(1 - model_share.exp().mean()),
-        "perplexity": float(judged.loss(gate).exp()),
-        "unaided_perplexity": float((-judged.by_model.mean()).exp()),
+        "perplexity": math.exp(loss),
+        "unaided_perplexity": math.exp(unaided),
     }
 
 

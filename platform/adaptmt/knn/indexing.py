@@ -104,6 +104,8 @@ def _keys_at(shards: Sequence[Path], ids: Tensor) -> Tensor:
     found, start = [], 0
     for each in shards:
         keys = shard.mapped_keys(each)
-        found.append(keys[ids[(ids >= start) & (ids < start + len(keys))] - start])
+        found.append(
+            torch.tensor(keys[(ids[(ids >= start) & (ids < start + len(keys))] - start).numpy()])
+        )
         start += len(keys)
     return torch.cat(found)

@@ -11,18 +11,18 @@ from torch import Tensor
 
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
+from adaptmt.fidelity.faithful import Rivals
 from adaptmt.fidelity.segmenting import sentences_of
 from adaptmt.knn import shard
-from adaptmt.knn.contrast import shortfalls
+from adaptmt.knn.contrast import rivals_of, shortfalls
 from adaptmt.knn.datastore import Origin
 from adaptmt.knn.forcing import log_likelihoods
 from adaptmt.knn.retriever import Retriever
 from adaptmt.knn.scorer import RetrievalScorer
 from adaptmt.knn.sources import Sources, signatures, similarity
-from adaptmt.knn.words import Comparison
+from adaptmt.knn.words import FUZZY_MATCH, Comparison
 
 CANDIDATES, LEAST_SIMILARITY = 4, 0.2  # by signature; these are then compared word by word
-FUZZY_MATCH, COPIED = 0.5, 0.65  # shares of words in common
 
 
 class Match(NamedTuple):
@@ -99,25 +99,14 @@ class TranslationMemory:
         found = zip(paragraphs, self._candidates(paragraphs), strict=True)
         return [text for text, pairs in found if any(is_like(text, x) for x, _ in pairs)]
 
-    def copied_sources(self, outputs: Mapping[str, str]) -> dict[str, str]:
-        """Of several fuzzy matches, it is the one that the source and the output are most like."""
-        found = {}
-        for (text, output), pairs in zip(
-            outputs.items(), self._candidates([*outputs]), strict=True
-        ):
-            fuzzy = {
-                source: ours.overlap + theirs.overlap
-                for source, target in pairs
-                if (ours := Comparison(text, source)).overlap < 1
-                and max(ours.overlap, ours.coverage) >= FUZZY_MATCH
-                and max((theirs := Comparison(output, target)).overlap, theirs.coverage) >= COPIED
-            }
-            if fuzzy:
-                found[text] = max(fuzzy, key=fuzzy.__getitem__)
-        return found
+    def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
+        found = zip(outputs.items(), self._candidates([*outputs]), strict=True)
+        return {text: rivals_of(text, output, pairs) for (text, output), pairs in found}
 
-    def shortfalls(self, outputs: Mapping[str, str], copied: Mapping[str, str]) -> dict[str, float]:
-        return shortfalls(self._translator, outputs, copied)
+    def shortfalls(
+        self, outputs: Mapping[str, str], rivals: Mapping[str, Rivals]
+    ) -> dict[str, float]:
+        return shortfalls(self._translator, outputs, rivals)
 
     def _candidates(self, texts: Sequence[str]) -> list[list[Pair]]:
         encoded = map(self._vocabulary.without_signals, self._vocabulary.encode_sources(texts))

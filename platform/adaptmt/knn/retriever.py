@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,13 +64,10 @@ class Retriever:
 
     def keys_at(self, ids: Tensor) -> Tensor:
         """Return the decoder states that these keys were made from."""
-        ids = ids.cpu()
-        numbers = torch.bucketize(ids, self._starts, right=True) - 1
-        found = self._keys[0].new_empty(len(ids), self._keys[0].size(1))
-        for number in numbers.unique().tolist():
-            rows = numbers == number
-            found[rows] = self._keys[number][ids[rows] - self._starts[number]]
-        return found.to(self.device).float()
+        numbers = torch.bucketize(ids := ids.cpu(), self._starts, right=True) - 1
+        places = zip(numbers.tolist(), (ids - self._starts[numbers]).tolist(), strict=True)
+        found = np.stack([self._keys[number][row] for number, row in places])
+        return torch.from_numpy(found).to(self.device).float()
 
     def search(self, states: Tensor, k: int) -> Neighbours:
         distances, ids = self._index.search(self._transform(states), k)

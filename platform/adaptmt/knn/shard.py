@@ -4,13 +4,21 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.files import read_json_lines, write_json, write_json_lines
-from adaptmt.knn.tensor_files import read_checksum, read_tensor, require_sound, write_tensors
+from adaptmt.knn.tensor_files import (
+    map_half_floats,
+    read_checksum,
+    read_tensor,
+    require_sound,
+    write_tensors,
+)
 
 ENTRIES, PAIRS, COUNTS = "entries.safetensors", "pairs.jsonl", "counts.json"
 
@@ -59,9 +67,9 @@ def read(folder: Path, name: str) -> Tensor:
     return tensor if name == "keys" else tensor.clone()
 
 
-def mapped_keys(folder: Path) -> Tensor:
+def mapped_keys(folder: Path) -> NDArray[np.float16]:
     """Return the keys without reading them. They stay readable if an edit deletes their file."""
-    return read_tensor(folder / ENTRIES, "keys", verify=False)
+    return map_half_floats(folder / ENTRIES, "keys")
 
 
 def read_pairs(folder: Path) -> list[Pair]:

@@ -1,12 +1,16 @@
 """A datastore's safetensors files, each with a CRC-32 of every tensor in its metadata."""
 
 import json
+import mmap
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -15,6 +19,9 @@ from adaptmt.errors import DamagedError
 from adaptmt.files import atomic
 
 CHECKSUMS = "crc32"
+# A datastore can have more shards than a process can have open files.
+CAN_CLOSE_MAPPED = sys.version_info >= (3, 13) and sys.platform != "win32"
+WITHOUT_DESCRIPTOR: dict[str, Any] = {"trackfd": False} if CAN_CLOSE_MAPPED else {}
 
 
 def write_tensors(
@@ -42,9 +49,13 @@ def read_checksum(path: Path, name: str) -> int | None:
         return json.loads(metadata[CHECKSUMS])[name] if metadata else None
 
 
-def tensor_names(path: Path) -> list[str]:
-    with _opened(path) as file:
-        return list(file.keys())
+def map_half_floats(path: Path, name: str) -> NDArray[np.float16]:
+    """Map a matrix read-only. torch's mappings are writable, and so count as allocated memory."""
+    with _opened(path) as checked, path.open("rb") as file:
+        shape, size = checked.get_slice(name).get_shape(), int.from_bytes(file.read(8), "little")
+        start = 8 + size + json.loads(file.read(size))[name]["data_offsets"][0]
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, **WITHOUT_DESCRIPTOR)
+        return np.ndarray(shape, np.float16, mapped, start)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from torch import Tensor
 from adaptmt.knn.sources import Sources
 from adaptmt.models.batch import Tokens
 
-FUZZY_MATCH = 0.5, 0.8  # a stored source this similar earns trust, typical or not
+CLOSE_SOURCE = 0.5, 0.8  # a stored source this similar earns trust, typical or not
 RIVALRY = 0.3  # a store that is this much less typical than another leaves the sentence to it
 
 Bounds = Sequence[float]  # the values between which trust rises from none to full
@@ -22,7 +22,7 @@ def trust(
     best = max((x for x, willing in zip(typicality, alone, strict=True) if willing), default=0.0)
     found = [x * _ramp(y, (best - RIVALRY, best)) for x, y in zip(alone, typicality, strict=True)]
     return [
-        each if each == 1 else max(each, _ramp(sources.closest(signature)[0], FUZZY_MATCH))
+        each if each == 1 else max(each, _ramp(sources.closest(signature)[0], CLOSE_SOURCE))
         for each, (sources, _) in zip(found, stores, strict=True)
     ]
 

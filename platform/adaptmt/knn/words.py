@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import regex
 
+FUZZY_MATCH = 0.5  # the least share of words that a match has in common with the input
+
 # Scripts without spaces have no words to count, so their characters stand in.
 _WORD = regex.compile(r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\S", regex.V1)
 
@@ -12,6 +14,7 @@ _WORD = regex.compile(r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\S", re
 class Difference(NamedTuple):
     input: str  # either may be empty
     stored: str
+    words: int  # on the longer side
     reverted: str  # the whole input, with the stored words in this one place
 
 
@@ -47,7 +50,8 @@ class Comparison:
         for a, b, c, d in self._changes():
             ours, theirs = self._between(0, a, b), self._between(1, c, d)
             reverted = text[: ours.start] + stored[theirs] + text[ours.stop :]
-            found.append(Difference(text[ours].strip(), stored[theirs].strip(), reverted))
+            sides = text[ours].strip(), stored[theirs].strip()
+            found.append(Difference(*sides, max(b - a, d - c), reverted))
         return found
 
     def _changes(self) -> list[tuple[int, int, int, int]]:

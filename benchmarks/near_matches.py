@@ -1,0 +1,55 @@
+"""How often a datastore spoils an edited source that the model alone translates rightly.
+
+A stored source belongs to dev or to test by its hash. The edits are English to German.
+"""
+
+import zlib
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import adaptmt
+from adaptmt.evaluation.scores import score
+from adaptmt.knn import shard
+from adaptmt.knn.datastore import Datastore
+from edits import KINDS, edits_of
+
+
+def main(
+    datastore: Path,
+    split: Literal["dev", "test"] = "test",
+    edits: Annotated[int, typer.Option(help="The most of each kind.")] = 40,
+) -> None:
+    """Edit sources of DATASTORE in one place each, and print the outputs that it spoils."""
+    store = Datastore.open(datastore)
+    stored = [pair for each in store.shards for pair in shard.read_pairs(each)]
+    pairs = [x for x in stored if zlib.crc32(x[0].encode()) % 2 == (split == "test")]
+    sources = {source for source, _ in stored}
+    cases = [
+        (kind, target, edit)
+        for kind in KINDS
+        for (_, target), edit in edits_of(pairs, kind, edits)
+        if edit.source not in sources
+    ]
+    lines = [edit.source for _, _, edit in cases]
+    systems = (adaptmt.load(store.model, "en", "de", each) for each in ([], [datastore]))
+    alone, retrieving = (each.translate(lines) for each in systems)
+
+    counts = {kind: [0, 0, 0] for kind in (*KINDS, "all")}
+    for (kind, _, edit), own, output in zip(cases, alone, retrieving, strict=True):
+        is_spoilt = edit.is_right(own) and not edit.is_right(output)
+        if is_spoilt:
+            print(f"{kind}: {edit.source}\n  {output}")
+        for row in (counts[kind], counts["all"]):
+            row[:] = row[0] + 1, row[1] + edit.is_right(own), row[2] + is_spoilt
+    print(f"\n{'':20} edits  right alone  spoilt")
+    for kind, (made, right, spoilt) in counts.items():
+        print(f"{kind:20} {made:5} {right:12} {spoilt:7}")
+    targets = [target for _, target, _ in cases]
+    kept = (score(each, targets, "de")["bleu"] for each in (alone, retrieving))
+    print("BLEU against the stored targets: {:.1f} alone, {:.1f} with the datastore".format(*kept))
+
+
+if __name__ == "__main__":
+    typer.run(main)
