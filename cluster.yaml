@@ -47,7 +47,7 @@ setup_commands:
     huggingface-hub jinja2 langcodes lxml mlflow numpy optuna plotly polib psutil py3langid
     pyarrow pydantic python-calamine 'ray[data,default,train,tune]' regex requests rich
     ruamel.yaml sacrebleu sacremoses safetensors sentencepiece sentencex torch transformers typer
-    webencodings
+    unicode-rbnf webencodings
 
 head_setup_commands: []
 worker_setup_commands: []

@@ -17,9 +17,8 @@ from adaptmt.commands.run import finish
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, StorageError
 from adaptmt.experiments.steps.retrieval import Keys
-from adaptmt.files import atomic
 from adaptmt.knn import shard
-from adaptmt.knn.approximate import ApproximateIndex
+from adaptmt.knn.approximate import Quantizer
 from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
@@ -95,7 +94,7 @@ def test_a_shard_that_is_truncated_before_its_step_commits_is_not_trusted(
 @pytest.mark.parametrize(
     ("overrides", "file"),
     [
-        (["methods=[bt-knn]"], "shard-00000"),
+        (["methods=[bt-knn]"], "/shard-00000/entries.safetensors"),
         (["methods=[finetune]"], "model"),
         (["methods=[finetune]", "train.checkpoint_minutes=1e-9"], "checkpoint.pt"),
     ],
@@ -108,10 +107,10 @@ def test_a_full_disk_is_named_and_costs_nothing(overrides, file, job, sound, tmp
 
 
 def test_an_index_that_does_not_fit_is_not_kept(tmp_path):
-    index = ApproximateIndex.trained("IVF1,SQ8", torch.rand(40, 8), torch.device("cpu"))
+    index = Quantizer.trained("IVF1,SQ8", torch.rand(40, 8), torch.device("cpu"))
     refusal = pytest.raises(StorageError, match=os.strerror(errno.EFBIG))
-    with files_of_at_most(100), refusal, atomic(tmp_path / "index") as draft:
-        index.save(draft)
+    with files_of_at_most(100), refusal:
+        index.save(tmp_path / "index")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -46,8 +47,11 @@ def full_disk_named(path: Path) -> Iterator[None]:
     except Exception as error:
         for cause in NO_ROOM:
             if cause in f"{error} {error.__context__}":
+                final = re.sub(
+                    rf"\.([^/\\]+)\.\w{{8}}\{DRAFT_SUFFIX}", r"\1", str(path)
+                )  # in a draft
                 raise StorageError(
-                    f"cannot write {path}: {cause}. Make room, and run the command again."
+                    f"cannot write {final}: {cause}. Make room, and run the command again."
                 ) from None
         raise
 

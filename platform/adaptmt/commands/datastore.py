@@ -7,7 +7,7 @@ from pathlib import Path
 from adaptmt.corpus.domain import Domain
 from adaptmt.corpus.formats.reading import stem_and_ending
 from adaptmt.corpus.layout import UNLABELLED
-from adaptmt.corpus.lines import normalised, with_plain_spaces
+from adaptmt.corpus.lines import normalised, plain_pair
 from adaptmt.corpus.remote import fetched_data
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
@@ -64,15 +64,17 @@ def remove(
         sum(map(bool, (any(sides), data, origin))) == 1 and "" not in sides,
         "give --source, --target or both, or else one of --data and --origin.",
     )
-    listed = set(map(_plain, _pairs_in(data, store, encoding))) if data else set()
+    listed = set(map(plain_pair, _pairs_in(data, store, encoding))) if data else set()
     stem = origin and origin_of(origin, store.src, store.tgt)
 
     def unwanted(pair: Pair, came_from: Origin) -> bool:
         if stem:
             return came_from.file in (str(stem), str(stem / "train"), str(stem / UNLABELLED))
         if data:
-            return _plain(pair) in listed
-        return all(wanted in (None, side) for wanted, side in zip(sides, _plain(pair), strict=True))
+            return plain_pair(pair) in listed
+        return all(
+            wanted in (None, side) for wanted, side in zip(sides, plain_pair(pair), strict=True)
+        )
 
     count = remove_pairs(folder, unwanted)
     hint = " `adaptmt datastore info` lists its origins." if origin else ""
@@ -117,11 +119,9 @@ def origin_of(path: Path, src: str, tgt: str) -> Path:
 
 def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
     path = fetched_data(path)
-    return list(Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).train)
-
-
-def _plain(pair: Pair) -> Pair:
-    return pair[0], with_plain_spaces(pair[1])
+    return list(
+        Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).verbatim_train
+    )
 
 
 def _pairs(count: int) -> str:

@@ -10,6 +10,7 @@ from typing import Literal
 from adaptmt.corpus.domain_files import DomainFiles, note_dropped
 from adaptmt.corpus.formats.unit import Sides
 from adaptmt.corpus.layout import UNLABELLED, languages_in, name_of
+from adaptmt.corpus.lines import plain_pair
 from adaptmt.corpus.splitting import likeness
 from adaptmt.corpus.text import Bitext, Text
 from adaptmt.errors import require
@@ -77,6 +78,11 @@ class Domain:
     @cached_property
     def train(self) -> Bitext:
         """The training pairs, less those that would teach nothing or inflate a score."""
+        return Bitext.of(map(plain_pair, self.verbatim_train))
+
+    @cached_property
+    def verbatim_train(self) -> Bitext:
+        """The same with their targets' no-break spaces, for a datastore's exact matches."""
         pairs, is_scored = self.files.pairs("train"), self._is_scored(0)
         either_side = self.keep_out == "similar"
         kept = [x for x in pairs if not (is_scored(x[0]) or (either_side and is_scored(x[1])))]

@@ -11,6 +11,7 @@ from adaptmt.corpus.formats import aligned
 from adaptmt.corpus.formats.reading import holds_pairs, units_of
 from adaptmt.corpus.formats.unit import EMPTY, Sides, Unit
 from adaptmt.corpus.layout import SPLITS, UNLABELLED, Group, Layout, layout_of, name_of
+from adaptmt.corpus.lines import plain_pair
 from adaptmt.corpus.splitting import PARALLEL_SPLITS, split_pairs
 from adaptmt.corpus.text import Pair
 from adaptmt.corpus.user_file import UserFile
@@ -61,10 +62,11 @@ class DomainFiles:
         self._require(split, side)
         if split in self.layout.named and not holds_pairs(self.path(split, side)):
             return list(aligned.segments(UserFile(self.path(split, side), self.encoding)))
-        return [(x.src, x.tgt)[side] for x in self._units(split) if x.flaw in (None, EMPTY)]
+        units = (each for each in self._units(split) if each.flaw in (None, EMPTY))
+        return [plain_pair((each.src, each.tgt))[side] for each in units]
 
     def pairs(self, split: str) -> list[Pair]:
-        """Those with both sides."""
+        """Return those with both sides. Only here do targets keep their no-break spaces."""
         units = self._units(split)
         self.flaws[split] = Counter(unit.flaw for unit in units if unit.flaw)
         return [(unit.src, unit.tgt) for unit in units if not unit.flaw]
@@ -72,8 +74,8 @@ class DomainFiles:
     def rows(self, split: str) -> list[Pair]:
         """For scoring. Line-aligned files keep every line, so that translations line up too."""
         if split not in self.layout.named or holds_pairs(self.path(split, 0)):
-            return self.pairs(split)
-        found = {unit.line: (unit.src, unit.tgt) for unit in self._units(split)}
+            return list(map(plain_pair, self.pairs(split)))
+        found = {unit.line: plain_pair((unit.src, unit.tgt)) for unit in self._units(split)}
         return [found.get(line, ("", "")) for line in range(1, max(found, default=0) + 1)]
 
     def parts(self) -> Iterator[tuple[str, Group, Iterator[Unit]]]:
@@ -101,7 +103,7 @@ class DomainFiles:
                     flaws[flaw] += 1
                 else:
                     count += 1
-                    yield source, target
+                    yield plain_pair((source, target))
         note_dropped(self.location, flaws, count, "pairs")
         require(count > 0, f"{self.location} holds no pairs.")
 

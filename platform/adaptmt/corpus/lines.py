@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from adaptmt.corpus.text import Pair
 from adaptmt.corpus.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 
@@ -23,6 +24,10 @@ def normalised(segment: str, is_target: bool = False) -> str:
 
 def with_plain_spaces(segment: str) -> str:
     return segment if segment.isascii() else " ".join(segment.split())
+
+
+def plain_pair(pair: Pair) -> Pair:
+    return pair[0], with_plain_spaces(pair[1])
 
 
 def lines_of(file: UserFile, text: Iterable[str] | None = None) -> Iterator[str]:

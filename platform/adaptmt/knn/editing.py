@@ -149,6 +149,8 @@ def _opened(folder: Path) -> Iterator[Datastore]:
         f"copy {shlex.quote(str(folder))} --out NEW_DIR",
     )
     with exclusively(folder / ".lock", f"another command is editing {folder}. Wait for it."):
+        # Only the strict way reports a fault of the disk, after which no two paths would be equal.
+        folder = folder.resolve(strict=True)
         store, spared = Datastore.open(folder), _our_files(folder)
         store.require_whole(folder)
         try:
@@ -160,7 +162,6 @@ def _opened(folder: Path) -> Iterator[Datastore]:
 
 
 def _our_files(folder: Path) -> set[Path]:
-    folder = folder.resolve(strict=True)
     found = (x for each in (folder, *map(folder.joinpath, BY_SHARD)) for x in children(each))
     names = {each: each.relative_to(folder) for each in found}
     return {

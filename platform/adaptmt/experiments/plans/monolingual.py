@@ -58,7 +58,7 @@ class Material:
 
     def _halves(self) -> tuple[Bitext, Bitext]:
         """One lends its sources and the other its targets, so no pair is left aligned."""
-        train = self.domain.train
+        train = self.domain.verbatim_train
         if self.knn.data == "half":
             require(len(train) > 1, f"{self.domain.location}: one training pair cannot be halved.")
             first, second = train.split(len(train) // 2, self.seed)
