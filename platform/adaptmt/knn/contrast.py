@@ -15,6 +15,7 @@ from adaptmt.knn.words import FUZZY_MATCH, Comparison
 # The evidence that an output needs, in nats: against the stored source, and against the input with
 # one of several differences undone. Some differences change no translation, so the second is lower.
 AGAINST_STORED, AGAINST_ONE_DIFFERENCE = 2.5, 0.0
+FOR_EACH_TOKEN = -2.0  # or an output that has the old word beside the new one would pass
 # Shares of words. A text is like a stored one if they overlap, or if it contains most of that one.
 COPIED, CONTAINED, VERBATIM = 0.65, 0.75, 0.85
 # Each rival costs a pass through the model. A large difference is easily seen, so it is tested only
@@ -53,11 +54,13 @@ def shortfalls(
     pairs = [(x, y) for text, y in outputs.items() if rivals[text] for x in (text, *rivals[text])]
     examples = translator.vocabulary.encode_pairs(pairs)
     forced = zip(examples, log_likelihoods(translator, [*examples.values()]), strict=True)
-    total = {pairs[number]: float(each.sum()) for number, each in forced}
+    by_token = {pairs[number]: each for number, each in forced}
     found = dict.fromkeys(outputs, 0.0)
     for text in outputs:
         for rival, needed in rivals[text].items():
-            own, other = (total.get((each, outputs[text])) for each in (text, rival))
+            own, other = (by_token.get((each, outputs[text])) for each in (text, rival))
             if own is not None and other is not None:  # or one is too long for the model
-                found[text] = max(found[text], needed - (own - other))
+                evidence = own - other
+                stalest = FOR_EACH_TOKEN - float(evidence.min())
+                found[text] = max(found[text], needed - float(evidence.sum()), stalest)
     return found
