@@ -21,8 +21,8 @@ from adaptmt.tracking.runs import Runs
 MAX_REQUEST_LINES = 4096
 # What translating imports. adaptmt itself is on no index, so it must not be asked for by name.
 NEEDED = (
-    *("filelock", "langcodes", "mlflow", "numpy", "regex", "sacremoses", "safetensors"),
-    *("sentencepiece", "sentencex", "torch", "transformers", "webencodings"),
+    *("babel", "filelock", "langcodes", "mlflow", "numpy", "regex", "sacremoses", "safetensors"),
+    *("sentencepiece", "sentencex", "torch", "transformers", "unicode-rbnf", "webencodings"),
 )
 
 
