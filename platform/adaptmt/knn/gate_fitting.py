@@ -25,7 +25,9 @@ from adaptmt.models.batch import Example
 ENOUGH_DEV_PAIRS = 100  # with fewer, held-out entries join them
 ENOUGH_FOR_A_DOMAIN = 20  # with fewer sentences nothing is typical, and only close matches count
 REPEATS = 24  # stored pairs that are not held out, to show what an exact match is worth
-DOUBTED = 0.05, 0.15  # the domain's least typical sentences: not trusted, and trusted in part
+# Trust rises between two typicalities. General text seldom reaches these values, so each is used
+# if it lies between two quantiles of the domain's own sentences, and else the nearer quantile is.
+DISTINCT, QUANTILES = (0.2, 0.5), (0.05, 0.15, 0.3)
 # The held-back sentences must gain this many nats a token, over the root of their number. Less may
 # be chance, and then too only close matches count.
 LEAST_GAIN = 0.35
@@ -79,7 +81,8 @@ def fit_gate(
         )
         for each in cases
     ]
-    low, high = torch.tensor(typicality).quantile(torch.tensor(DOUBTED)).tolist()
+    quantiles = torch.tensor(typicality).quantile(torch.tensor(QUANTILES))
+    low, high = torch.tensor(DISTINCT).clamp(quantiles[:-1], quantiles[1:]).tolist()
     if min(len(cases), len(retriever.sources.lengths)) < ENOUGH_FOR_A_DOMAIN:
         low = high = math.inf
     repeats = vocabulary.encode_pairs(_sample(retriever, REPEATS, "repeats")).values()
