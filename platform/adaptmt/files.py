@@ -103,7 +103,11 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> list[Any]:
-    lines = enumerate(path.read_bytes().splitlines(), 1)
+    return parse_json_lines(path.read_bytes(), path)
+
+
+def parse_json_lines(content: bytes, path: Path) -> list[Any]:
+    lines = enumerate(content.splitlines(), 1)
     return [_parse_json(line, f"{path}, line {number}") for number, line in lines]
 
 

@@ -102,7 +102,7 @@ def print_spans(rows: Sequence[Row]) -> None:
     ):
         totals: dict[str, Counter[str]] = defaultdict(Counter)
         for row in (row for row in rows if row["kept"]):
-            totals[row["method"]].update({name: row.get(name, 0) for name in keys})
+            totals[row["method"]].update({name: row[name] for name in keys})
         if any(each.total() for each in totals.values()):
             cells = ([name, *(f"{x[key]:,}" for key in keys)] for name, x in totals.items())
             print_table(title, ["method"], columns, cells)

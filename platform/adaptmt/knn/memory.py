@@ -50,10 +50,8 @@ class _StoredPairs:
         return Match(self._pairs[number], origin, self._retriever)
 
     def closest(self, signature: Tensor) -> list[Pair]:
-        stored = self._sources.signatures
-        alike = similarity(stored, signature.to(stored.device))
-        values, numbers = alike.topk(min(CANDIDATES, len(alike)))
-        return [self._pairs[each] for each in numbers[values >= LEAST_SIMILARITY].tolist()]
+        found = self._sources.closest(signature, CANDIDATES).items()
+        return [self._pairs[number] for number, alike in found if alike >= LEAST_SIMILARITY]
 
 
 class TranslationMemory:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adaptmt.corpus.text import Pair
 from adaptmt.decoding.translator import Translator
-from adaptmt.files import read_json_lines, write_json, write_json_lines
+from adaptmt.files import parse_json_lines, write_json, write_json_lines
 from adaptmt.knn.tensor_files import (
     map_half_floats,
     read_checksum,
@@ -73,13 +73,13 @@ def mapped_keys(folder: Path) -> NDArray[np.float16]:
 
 
 def read_pairs(folder: Path) -> list[Pair]:
-    path = folder / PAIRS
-    pairs = [(row.get("src"), row.get("tgt")) for row in read_json_lines(path)]
+    content = (path := folder / PAIRS).read_bytes()
+    pairs = [(row.get("src"), row.get("tgt")) for row in parse_json_lines(content, path)]
     for number, pair in enumerate(pairs, 1):
         require_sound(None not in pair, path, f"a field of line {number}")
     require_sound(len(pairs) == count_pairs(folder), path, "the number of lines")
     checksum = read_checksum(folder / ENTRIES, PAIRS)
-    require_sound(checksum in (None, zlib.crc32(path.read_bytes())), path, "its checksum")
+    require_sound(checksum in (None, zlib.crc32(content)), path, "its checksum")
     return pairs
 
 

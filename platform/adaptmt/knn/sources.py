@@ -86,10 +86,11 @@ class Sources:
         by_token = kept.repeat_interleave(self.lengths)
         return Sources(self.tokens[by_token], self.lengths[kept], self.signatures[kept])
 
-    def closest(self, signature: Tensor) -> tuple[float, int]:
-        """The similarity of the stored source that is most like this one, and its pair's number."""
-        best, number = similarity(self.signatures, signature).max(0)
-        return float(best), int(number)
+    def closest(self, signature: Tensor, count: int = 1) -> dict[int, float]:
+        """Return the pairs whose sources are most like this one, each with its similarity."""
+        alike = similarity(self.signatures, signature.to(self.signatures.device))
+        values, numbers = alike.topk(min(count, len(alike)))
+        return dict(zip(numbers.tolist(), values.tolist(), strict=True))
 
     def typicality(self, sentence: Tokens, ranks: Tensor, left_out: Sequence[int] = ()) -> float:
         """The mean log of how much commoner a sentence's tokens are here than in text at large.

@@ -22,8 +22,8 @@ def trust(
     best = max((x for x, willing in zip(typicality, alone, strict=True) if willing), default=0.0)
     found = [x * _ramp(y, (best - RIVALRY, best)) for x, y in zip(alone, typicality, strict=True)]
     return [
-        each if each == 1 else max(each, _ramp(sources.closest(signature)[0], CLOSE_SOURCE))
-        for each, (sources, _) in zip(found, stores, strict=True)
+        each if each == 1 else max(each, _ramp(max(x.closest(signature).values()), CLOSE_SOURCE))
+        for each, (x, _) in zip(found, stores, strict=True)
     ]
 
 
