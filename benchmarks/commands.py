@@ -9,8 +9,8 @@ from pathlib import Path
 
 import typer
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.files import write_lines
+from adaptmt.data.domain import Domain
+from adaptmt.storage.files import write_lines
 from harness import SAMPLE_SECONDS, bytes_with_forks
 
 JOB = Path(__file__).parents[1] / "jobs" / "scd.yaml"

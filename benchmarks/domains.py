@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.layout import domain_names
+from adaptmt.data.domain import Domain
+from adaptmt.data.layout import domain_names
 
 
 def domains_in(data: Path, src: str, tgt: str) -> list[Domain]:

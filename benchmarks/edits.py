@@ -10,7 +10,7 @@ from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
-from adaptmt.corpus.text import Pair
+from adaptmt.data.text import Pair
 
 MIN_WORDS, MAX_WORDS = 4, 40
 NUMBER = r"(?<![\w.,/-])[1-9]\d{1,2}(?![\w/-]|[.,]\d)"

@@ -20,27 +20,27 @@ import torch
 import transformers
 from torch.nn.attention import SDPBackend
 
-from adaptmt.continual import loop
-from adaptmt.continual.batches import Batches, OldBatches
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Lesson, sentence_features
-from adaptmt.continual.terms import Method, Replay, Supervised
 from adaptmt.decoding.precision import default_device
 from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore, Origin
-from adaptmt.knn.gate import Gate
-from adaptmt.knn.gate_fitting import GateSettings
-from adaptmt.knn.retriever import Retriever
-from adaptmt.knn.scorer import RetrievalScorer
-from adaptmt.knn.sources import Sources
-from adaptmt.knn.space import Space
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
 from adaptmt.models.layers import GPU_ATTENTION
 from adaptmt.models.network import frozen_copy
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore, Origin
+from adaptmt.retrieval.gate import Gate
+from adaptmt.retrieval.gate_fitting import GateSettings
+from adaptmt.retrieval.projection import LdaProjection
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.retrieval.scorer import RetrievalScorer
+from adaptmt.retrieval.sources import Sources
+from adaptmt.training import loop
+from adaptmt.training.batches import Batches, OldBatches
+from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.teaching import Lesson, sentence_features
+from adaptmt.training.terms import Method, Replay, Supervised
 from harness import Side, Tally, compare
 from peers.padded import source_inputs
 from peers.recipe import Recipe
@@ -94,10 +94,10 @@ def sentences(count: int, model: Any) -> list[Tokens]:
 
 def translator_of(pretrained: Any) -> Translator:
     """Stands in for a model that has a tokenizer. It never ends a sentence early."""
-    vocabulary = SimpleNamespace(start=[EOS], eos=EOS, max_target_tokens=1024, without_signals=list)
-    vocabulary.source_ranks = torch.arange(pretrained.config.vocab_size)
-    vocabulary.digit_tokens = torch.arange(FIRST_WORD, 10)
-    model = SimpleNamespace(vocabulary=vocabulary, banned_tokens=[EOS], forces_eos=False)
+    tokenizer = SimpleNamespace(start=[EOS], eos=EOS, max_target_tokens=1024, without_signals=list)
+    tokenizer.source_ranks = torch.arange(pretrained.config.vocab_size)
+    tokenizer.digit_tokens = torch.arange(FIRST_WORD, 10)
+    model = SimpleNamespace(tokenizer=tokenizer, banned_tokens=[EOS], forces_eos=False)
     model.network = family_of(pretrained.config).network(pretrained).eval()
     model.source = SimpleNamespace(name="random")
     return Translator(model, SETTINGS.precision)
@@ -150,7 +150,7 @@ class Decode:
         self._scratch = tempfile.TemporaryDirectory()
         folder = Path(self._scratch.name)
         shard.save(folder, {"keys": keys, "values": values.flatten(), "lengths": lengths}, [])
-        Space.fit(keys[:8192].float(), values.flatten()[:8192]).save(folder / "space")
+        LdaProjection.fit(keys[:8192].float(), values.flatten()[:8192]).save(folder / "space")
         Sources.of(self._stored).save(folder / "sources")
         store = Datastore("random", "", "en", "de", len(keys), (folder,), (Origin(),))
         store = replace(store, space=folder / "space", sources=(folder / "sources",))

@@ -17,10 +17,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from adaptmt.knn import indexing, shard
-from adaptmt.knn.datastore import Datastore, Origin, numbered
-from adaptmt.knn.retriever import Retriever
-from adaptmt.knn.space import Space
+from adaptmt.retrieval import indexing, shard
+from adaptmt.retrieval.datastore import Datastore, Origin, numbered
+from adaptmt.retrieval.projection import LdaProjection
+from adaptmt.retrieval.retriever import Retriever
 
 WIDTH, CLUSTERS, BASES, FREEDOM, NOISE = 512, 20_000, 64, 16, 0.1
 SHARD_KEYS, SENTENCE_KEYS = 128_000, 40
@@ -59,7 +59,7 @@ def measure(wanted: int, folder: Path) -> dict[str, object]:
     written = time.perf_counter()
     size, space = shard.count_keys(shards), folder / "space"
     sample = indexing.sample_of(shards, size)
-    Space.fit(*sample).save(space)
+    LdaProjection.fit(*sample).save(space)
     store = Datastore("", "", "", "", size, shards, (Origin(),) * len(shards), space=space)
     store = indexing.indexed(
         store, sample, folder / "index", numbered(folder, "codes", len(shards))

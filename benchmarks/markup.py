@@ -8,13 +8,13 @@ from pathlib import Path
 
 import typer
 
-from adaptmt.corpus.text import Pair
+from adaptmt.data.text import Pair
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.evaluation.scores import score
-from adaptmt.fidelity.faithful import FaithfulTranslator
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.translation.pipeline import Pipeline
 from domains import domains_in
 
 STAND_FOR_A_WORD = ["{name}", "%1$s", "{{count}}", "https://example.org/help?page=2", "≥ 5 µg"]
@@ -47,13 +47,13 @@ def compare(name: str, pairs: Sequence[Pair], translator: Translator) -> None:
     times = [time.perf_counter()]
     bare = translator.translate(sources, settings)
     times.append(time.perf_counter())
-    ours = FaithfulTranslator(translator).render(sources, settings)
+    ours = Pipeline(translator).render(sources, settings)
     times.append(time.perf_counter())
     print(f"{name}, {len(pairs):,} lines")
     unaided = [each._replace(text=text, guessed=0) for each, text in zip(ours, bare, strict=True)]
     for side, (label, found) in enumerate({"the bare model": unaided, "translate": ours}.items()):
         counts = sum((Counter(each.counts) for each in found), Counter())
-        bleu = score([each.text for each in found], references, translator.vocabulary.tgt)["bleu"]
+        bleu = score([each.text for each in found], references, translator.tokenizer.tgt)["bleu"]
         kept = "{spans_kept} of {spans} kept, {spans_guessed} by position".format_map(counts)
         seconds = times[side + 1] - times[side]
         print(f"  {label:16}{seconds:6.1f} s  BLEU {bleu:5.2f}  {kept}", flush=True)

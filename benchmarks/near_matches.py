@@ -11,8 +11,8 @@ import typer
 
 import adaptmt
 from adaptmt.evaluation.scores import score
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore
 from edits import KINDS, edits_of
 
 

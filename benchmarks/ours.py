@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from adaptmt.corpus.text import Pair
+from adaptmt.data.text import Pair
 from adaptmt.decoding.forks import tokenise_without_threads
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.knn import indexing, shard
-from adaptmt.knn.adapted import AdaptedTranslator
-from adaptmt.knn.gate_fitting import GateSettings, fit_gate
-from adaptmt.knn.retriever import Retriever
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval import indexing, shard
+from adaptmt.retrieval.gate_fitting import GateSettings, fit_gate
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.translation.adapted import AdaptedTranslator
 
 
 class Ours:

@@ -16,14 +16,14 @@ import torch
 import typer
 from torch import distributed
 
+from adaptmt.executors.teams import Team, teams_for
 from adaptmt.experiments.job_file import load_job
 from adaptmt.experiments.plans.job import plan_job
 from adaptmt.experiments.scheduler import Wave, execute, unfinished
 from adaptmt.experiments.step import Lane, Part
 from adaptmt.experiments.store import RESULTS, Store
 from adaptmt.experiments.summary import write_results
-from adaptmt.files import read_json_lines
-from adaptmt.runtime.teams import Team, teams_for
+from adaptmt.storage.files import read_json_lines
 from harness import Tally, compare
 
 WORKERS = 2

@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape
 import typer
 
 from adaptmt import read_pairs
-from adaptmt.corpus.text import Pair
+from adaptmt.data.text import Pair
 
 # It writes what `--dump` writes, but normalises nothing.
 PEER = """

@@ -6,7 +6,7 @@ import typer
 
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.evaluation.scores import score
-from adaptmt.knn.gate_fitting import GateSettings
+from adaptmt.retrieval.gate_fitting import GateSettings
 from domains import domains_in
 from harness import Side, Tally, compare
 from ours import Ours

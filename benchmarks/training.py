@@ -12,19 +12,19 @@ from pathlib import Path
 
 import typer
 
-from adaptmt.continual import loop, methods
-from adaptmt.continual.batches import Batches
-from adaptmt.continual.example_files import Stored
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Lesson
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.text import Pair
+from adaptmt.data.domain import Domain
+from adaptmt.data.text import Pair
 from adaptmt.decoding.precision import default_device, in_floats
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.evaluation.scores import score
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.training import loop, methods
+from adaptmt.training.batches import Batches
+from adaptmt.training.example_files import Stored
+from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.teaching import Lesson
 from domains import domains_in
 from harness import Side, Tally, compare
 from peers import trainer
@@ -37,7 +37,7 @@ class Learner:
     def __init__(self, model: str, domains: Sequence[Domain], settings: TrainSettings) -> None:
         self.direction, self.settings = (domains[0].src, domains[0].tgt), settings
         self.model = self._load(model)
-        self.examples = self.model.vocabulary.examples(x for each in domains for x in each.train)
+        self.examples = self.model.tokenizer.examples(x for each in domains for x in each.train)
         self.student = methods.Student(self.model, Batches(self.examples, settings, 0))
         self.scratch = tempfile.TemporaryDirectory()
 
@@ -66,7 +66,7 @@ class Learner:
 
     def scd_by_recipe(self, new_domain: str, old: Sequence[list[Pair]]) -> None:
         recipe = Recipe(self.model.pretrained, self._load(new_domain).pretrained, self.settings)
-        recipe.train(self.examples, [self.model.vocabulary.examples(each) for each in old])
+        recipe.train(self.examples, [self.model.tokenizer.examples(each) for each in old])
 
     def translate(self, texts: Sequence[Sequence[str]]) -> list[list[str]]:
         translator = Translator(self.model)

@@ -101,7 +101,7 @@ def without_ray(monkeypatch):
     import in_process
 
     runner = property(lambda workers: in_process.Runner(workers.store))
-    monkeypatch.setattr("adaptmt.commands.execution.Workers.runner", runner)
+    monkeypatch.setattr("adaptmt.cli.execution.Workers.runner", runner)
 
 
 @pytest.fixture(scope="session")

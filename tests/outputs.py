@@ -8,8 +8,8 @@ import torch
 from mlflow import MlflowClient
 from safetensors.torch import load_file
 
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore
 from shell import results_of
 
 

@@ -21,8 +21,8 @@ import in_process
 import outputs
 import shell
 import tiny_models
-from adaptmt.files import remove
-from adaptmt.paths import file_sizes
+from adaptmt.storage.files import remove
+from adaptmt.storage.paths import file_sizes
 
 JOB = [
     *in_process.QUICK,

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from typer.testing import CliRunner
 
-from adaptmt.cli import app
+from adaptmt.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 ADAPTMT = [sys.executable, "-m", "adaptmt"]

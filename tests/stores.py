@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.knn import indexing, shard
-from adaptmt.knn.adapted import AdaptedTranslator
-from adaptmt.knn.datastore import Datastore, Origin, numbered
-from adaptmt.knn.gate_fitting import GateSettings, fit_gate
-from adaptmt.knn.mixing import Mixing
-from adaptmt.knn.retriever import Retriever
+from adaptmt.retrieval import indexing, shard
+from adaptmt.retrieval.datastore import Datastore, Origin, numbered
+from adaptmt.retrieval.gate_fitting import GateSettings, fit_gate
+from adaptmt.retrieval.mixing import Mixing
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.translation.adapted import AdaptedTranslator
 
 TRUSTING = Mixing(k=1, tau=1.0, lambda_=0.99)
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import in_process
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from in_process import final
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from adaptmt.continual import loop, methods
-from adaptmt.continual.batches import Batches
-from adaptmt.continual.example_files import Stored
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Lesson
 from adaptmt.decoding.translator import Translator
+from adaptmt.training import loop, methods
+from adaptmt.training.batches import Batches
+from adaptmt.training.example_files import Stored
+from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.teaching import Lesson
 from peers.padded import IGNORED, final_states, forced_inputs
 from peers.recipe import Recipe
 from tiny_models import PAIRS
@@ -20,7 +20,7 @@ from tiny_models import PAIRS
 @torch.no_grad()
 def test_the_peers_keys_are_ours(family, load_model):
     model = load_model(family)
-    examples = model.vocabulary.examples(PAIRS[:6])
+    examples = model.tokenizer.examples(PAIRS[:6])
     inputs, labels = forced_inputs(model.pretrained, examples)
     theirs = final_states(model.pretrained, inputs)[labels != IGNORED]
     torch.testing.assert_close(theirs, model.network(examples), atol=1e-4, rtol=1e-4)
@@ -31,14 +31,12 @@ def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_mo
     settings = replace(settings, precision="fp32")
     ours, theirs, rival = (load_model("t5") for _ in range(3))
     rival.forget(seed=1)
-    new, old = ours.vocabulary.examples(PAIRS[:8]), PAIRS[8:14]
+    new, old = ours.tokenizer.examples(PAIRS[:8]), PAIRS[8:14]
     teachers = Translator(ours, "fp32"), Translator(rival, "fp32")
     Lesson.prepare(old, *teachers, "mean").save(tmp_path / "lesson")
     student = methods.Student(ours, Batches(new, settings, 0))
     method = methods.scd(student, [[Stored(tmp_path / "lesson", "en", "de")]], ScdSettings())
     loop.train(ours.network, method, settings, 0, tmp_path / "checkpoint")
-    Recipe(theirs.pretrained, rival.pretrained, settings).train(
-        new, [ours.vocabulary.examples(old)]
-    )
+    Recipe(theirs.pretrained, rival.pretrained, settings).train(new, [ours.tokenizer.examples(old)])
     weights = (each.pretrained.state_dict() for each in (ours, theirs))
     torch.testing.assert_close(*weights, atol=3e-4, rtol=0)

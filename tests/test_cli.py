@@ -13,10 +13,10 @@ from select import select
 import pytest
 
 import shell
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore
 from shell import ROOT, adaptmt, command
 from tiny_models import PAIRS
 
@@ -32,12 +32,12 @@ def imported_by(code):
 
 
 def test_help_imports_no_torch():
-    modules = imported_by("from adaptmt.cli import app; app(['run', '--help'])")
+    modules = imported_by("from adaptmt.cli.main import app; app(['run', '--help'])")
     assert "typer" in modules and "torch" not in modules
 
 
 def test_the_core_imports_without_ray_mlflow_or_faiss():
-    modules = imported_by("import adaptmt.continual.loop, adaptmt.knn.scorer")
+    modules = imported_by("import adaptmt.training.loop, adaptmt.retrieval.scorer")
     assert "torch" in modules and not modules & {"ray", "mlflow", "faiss", "langcodes"}
 
 

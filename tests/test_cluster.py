@@ -17,8 +17,8 @@ import in_process
 import outputs
 import s3_server
 import shell
-from adaptmt.corpus.domain import SAMPLE
-from adaptmt.runtime.environment import private_settings
+from adaptmt.data.domain import SAMPLE
+from adaptmt.executors.environment import private_settings
 from adaptmt.storage.access import fetched
 from shell import ADAPTMT, ROOT
 

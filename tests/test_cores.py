@@ -15,8 +15,8 @@ import stores
 from adaptmt.decoding.cores import after_each_batch, in_processes
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.knn import indexing
-from adaptmt.knn.datastore import Datastore
+from adaptmt.retrieval import indexing
+from adaptmt.retrieval.datastore import Datastore
 from tiny_models import PAIRS, SOURCES
 
 CPU = torch.device("cpu")
@@ -81,7 +81,7 @@ in_processes(work, [1, 2], CPU)
 """
 
 COUNTING_FORKS = """
-from adaptmt.cli import main
+from adaptmt.cli.main import main
 os.register_at_fork(after_in_parent=lambda: os.write(1, b"forked\\n"))
 main()
 """
@@ -115,7 +115,7 @@ def indexed_store(t5, tmp_path, monkeypatch):
 
 def test_two_cores_give_what_one_gives(t5, two_cores, indexed_store):
     adapted, options = stores.adapted(t5, indexed_store), DecodeSettings(batch_tokens=128)
-    examples = t5.vocabulary.examples(PAIRS)
+    examples = t5.tokenizer.examples(PAIRS)
     outputs, states = adapted.translate(SOURCES[:6], options), t5.states(examples)
     torch.set_num_threads(1)
     assert adapted.translate(SOURCES[:6], options) == outputs

@@ -12,10 +12,10 @@ import adaptmt
 import format_2
 import stores
 from adaptmt.errors import AdaptmtError
-from adaptmt.knn import indexing
-from adaptmt.knn.datastore import MANIFEST, Datastore
-from adaptmt.knn.editing import add_pairs, remove_pairs
-from adaptmt.knn.retriever import Retriever
+from adaptmt.retrieval import indexing
+from adaptmt.retrieval.datastore import MANIFEST, Datastore
+from adaptmt.retrieval.editing import add_pairs, remove_pairs
+from adaptmt.retrieval.retriever import Retriever
 from stores import pairs_in, translate
 from tiny_models import PAIRS, SOURCES
 

@@ -38,7 +38,7 @@ def translator(load_model):
 )
 def test_search_agrees_with_generate(family, options, load_model, model_folder):
     options, ours = replace(options, precision="fp32"), Translator(load_model(family), "fp32")
-    sources = ours.vocabulary.encode_sources(LINES)
+    sources = ours.tokenizer.encode_sources(LINES)
     oracle, tokenizer = tiny_models.load(model_folder(family))
     tag = [tokenizer.convert_tokens_to_ids(TARGET_TAG[family])] if family in TARGET_TAG else []
     for line, source, found in zip(LINES, sources, ours.search(sources, options), strict=True):
@@ -67,7 +67,7 @@ def test_a_gpus_decoder_finds_what_a_cpus_does(
     family, options, static_slots, load_model, monkeypatch
 ):
     translator = Translator(load_model(family), "fp32")
-    sources = translator.vocabulary.encode_sources(LINES)
+    sources = translator.tokenizer.encode_sources(LINES)
     sparse = translator.search(sources, options)
     monkeypatch.setitem(incremental.DECODERS, "cpu", DenseDecoder)
     monkeypatch.setattr("adaptmt.decoding.dense.MAX_STATIC_SLOTS", static_slots)
@@ -99,7 +99,7 @@ def test_a_static_step_can_be_recorded_once_and_replayed(family, load_model, mon
 @pytest.mark.parametrize("sample", [False, True])
 def test_batched_equals_unbatched(family, sample, load_model):
     translator = Translator(load_model(family), "fp32")
-    sources, options = translator.vocabulary.encode_sources(LINES), DecodeSettings(sample=sample)
+    sources, options = translator.tokenizer.encode_sources(LINES), DecodeSettings(sample=sample)
     batched = [each.tokens for each in translator.search(sources, options)]
     assert batched == [translator.search([source], options)[0].tokens for source in sources]
     assert len(set(map(len, batched))) > 1, "no sentence was dropped before the others"
@@ -142,16 +142,16 @@ def test_which_beams_are_hopeless(second, score, finished, expected):
 
 
 def test_a_beams_score_is_its_forced_score(translator):
-    sources = translator.vocabulary.encode_sources(LINES[:4])
+    sources = translator.tokenizer.encode_sources(LINES[:4])
     for source, found in zip(sources, translator.search(sources, DecodeSettings()), strict=True):
-        (states,) = translator.states([Example(source, found.tokens, translator.vocabulary.start)])
+        (states,) = translator.states([Example(source, found.tokens, translator.tokenizer.start)])
         log_probs = translator.log_probs(states)[range(len(states)), found.tokens]
         assert found.score == pytest.approx(float(log_probs.mean()), abs=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
 def test_samples_follow_the_scorers_distribution(translator, temperature):
-    eos, size = translator.vocabulary.eos, len(translator.vocabulary.tokenizer)
+    eos, size = translator.tokenizer.eos, len(translator.tokenizer.pretrained)
     probs = torch.zeros(size).index_put((torch.tensor([eos, 5, 6]),), torch.tensor([0.5, 0.4, 0.1]))
     sources = [[a, b, eos] for a in range(2, 52) for b in range(2, 42)]
     options = DecodeSettings(sample=True, temperature=temperature)
@@ -175,7 +175,7 @@ def test_sampling_follows_the_seed(translator):
 def test_reduced_precision_stays_close_to_fp32(family, precision, load_model):
     model = load_model(family)
     exact, reduced = Translator(model, "fp32"), Translator(model, precision)
-    sources = model.vocabulary.encode_sources(LINES)
+    sources = model.tokenizer.encode_sources(LINES)
     scores = [[h.score for h in t.search(sources, DecodeSettings())] for t in (exact, reduced)]
     assert scores[0] != scores[1] or reduced.network.head.output.weight.dtype == torch.float32
     assert torch.tensor(scores).diff(dim=0).abs().median() < 0.05

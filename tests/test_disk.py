@@ -6,10 +6,10 @@ import in_process
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.footprint import Footprint
 from adaptmt.experiments.store import Store
-from adaptmt.experiments.sweeps.design import Design
-from adaptmt.files import write_lines
 from adaptmt.storage.access import send
+from adaptmt.storage.files import write_lines
 from adaptmt.storage.places import shown
+from adaptmt.sweeps.design import Design
 from shell import ROOT, command
 
 

@@ -14,16 +14,16 @@ import torch
 
 import in_process
 import stores
-from adaptmt import paths
-from adaptmt.commands.prune import prune
-from adaptmt.commands.starters import init
-from adaptmt.continual import checkpoints
+from adaptmt.cli.prune import prune
+from adaptmt.cli.starters import init
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.ledger import Entry
 from adaptmt.experiments.step import in_order
 from adaptmt.experiments.store import Store
-from adaptmt.knn.editing import remove_pairs
+from adaptmt.retrieval.editing import remove_pairs
+from adaptmt.storage import paths
 from adaptmt.storage.claims import Claims
+from adaptmt.training import checkpoints
 from letters import Letters
 from shell import ROOT
 from tiny_models import PAIRS

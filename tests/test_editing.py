@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import shell
 import stores
 from adaptmt.errors import AdaptmtError
-from adaptmt.files import exclusively
-from adaptmt.knn import editing, indexing, shard
-from adaptmt.knn.datastore import Datastore
-from adaptmt.knn.retriever import Retriever
-from adaptmt.knn.sources import Sources
+from adaptmt.retrieval import editing, indexing, shard
+from adaptmt.retrieval.datastore import Datastore
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.retrieval.sources import Sources
+from adaptmt.storage.files import exclusively
 from stores import pairs_in, translate
 from tiny_models import PAIRS, SOURCES
 
@@ -78,7 +78,7 @@ def test_a_file_is_added_once_and_removed_whole_after_it_is_gone(store, tmp_path
 def test_removed_text_is_gone_from_the_disk(t5, store, tmp_path):
     def traces(pair):
         tensors, _ = shard.entries(t5, [pair])
-        source = t5.vocabulary.without_signals(t5.vocabulary.encode_sources([pair[0]])[0])
+        source = t5.tokenizer.without_signals(t5.tokenizer.encode_sources([pair[0]])[0])
         tokens = tensors["values"], torch.tensor(source, dtype=torch.int32)
         texts = (json.dumps(side, ensure_ascii=False).encode() for side in pair)
         return [each in on_disk(store) for each in (*texts, *(x.numpy().tobytes() for x in tokens))]
@@ -112,7 +112,7 @@ def test_any_edits_leave_the_index_and_the_sources_in_step(t5, built, tmp_path_f
         assert bool(store.index) == (store.size > indexing.MAX_EXACT_KEYS)
     retriever, (fresh, _) = Retriever(store, t5.device), shard.entries(t5, pairs_in(folder))
     assert torch.equal(retriever.search(fresh["keys"], 1).tokens[:, 0], fresh["values"].long())
-    expected = Sources.joined(Sources.in_shard(each, t5.vocabulary) for each in store.shards)
+    expected = Sources.joined(Sources.in_shard(each, t5.tokenizer) for each in store.shards)
     assert torch.equal(retriever.sources.signatures, expected.signatures)
     assert torch.equal(retriever.sources.tokens, expected.tokens)
 

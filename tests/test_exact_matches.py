@@ -7,7 +7,7 @@ import shell
 import stores
 import tiny_models
 from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.knn.editing import add_pairs
+from adaptmt.retrieval.editing import add_pairs
 from stores import translate
 from tiny_models import PAIRS, SOURCES
 

@@ -13,15 +13,15 @@ from safetensors.torch import load_file
 import in_process
 import outputs
 import shell
-from adaptmt.commands.run import finish
+from adaptmt.cli.run import finish
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, StorageError
 from adaptmt.experiments.steps.retrieval import Keys
-from adaptmt.knn import shard
-from adaptmt.knn.approximate import Quantizer
-from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.approximate import Quantizer
+from adaptmt.retrieval.datastore import Datastore
 from shell import ROOT, command
 from tiny_models import PAIRS
 

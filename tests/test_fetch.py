@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from typer.testing import CliRunner
 
-from adaptmt.cli import app
-from adaptmt.corpus.domain import Domain
+from adaptmt.cli.main import app
+from adaptmt.data.domain import Domain
 from writers import sides
 
 PAIRS = [(f"Line {n}.", f"Zeile {n}.") for n in range(300)]

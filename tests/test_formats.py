@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 import adaptmt
 import writers
 from adaptmt import AdaptmtError
-from adaptmt.cli import app
-from adaptmt.corpus.domain import SAMPLE
-from adaptmt.corpus.lines import MAX_LINE_CHARACTERS
-from adaptmt.corpus.user_file import MAX_FILE_BYTES, MAX_UNSTREAMED_BYTES
+from adaptmt.cli.main import app
+from adaptmt.data.domain import SAMPLE
+from adaptmt.data.lines import MAX_LINE_CHARACTERS
+from adaptmt.data.user_file import MAX_FILE_BYTES, MAX_UNSTREAMED_BYTES
 from writers import quoted, save, table, tmx, tsv, xliff_1, xliff_2, xml
 
 AWKWARD = [

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 import stores
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.knn.datastore import Datastore
-from adaptmt.knn.explaining import shares_of
-from adaptmt.knn.forcing import forced
-from adaptmt.knn.retriever import Retriever
-from adaptmt.knn.scorer import RetrievalScorer, weigher_of
-from adaptmt.knn.sources import Sources, signatures, similarity
-from adaptmt.knn.trust import trust
 from adaptmt.models.source import ModelSource
-from adaptmt.models.vocabulary import Vocabulary
+from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.retrieval.datastore import Datastore
+from adaptmt.retrieval.forcing import forced
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.retrieval.scorer import RetrievalScorer, weigher_of
+from adaptmt.retrieval.sources import Sources, signatures, similarity
+from adaptmt.retrieval.trust import trust
+from adaptmt.translation.explaining import shares_of
 from stores import translate
 from tiny_models import PAIRS, SOURCES
 
@@ -150,12 +150,12 @@ def test_typicality_by_hand():
 
 
 def test_ranks_follow_the_tokenizers_training_in_every_family(family, load_model):
-    vocabulary = load_model(family).vocabulary
-    tokens = torch.tensor([x for each in vocabulary.encode_sources(SOURCES) for x in each])
-    used, counts = tokens[~torch.isin(tokens, torch.tensor(vocabulary.source_prefix))].unique(
+    tokenizer = load_model(family).tokenizer
+    tokens = torch.tensor([x for each in tokenizer.encode_sources(SOURCES) for x in each])
+    used, counts = tokens[~torch.isin(tokens, torch.tensor(tokenizer.source_prefix))].unique(
         return_counts=True
     )
-    ranks = vocabulary.source_ranks[used].float()
+    ranks = tokenizer.source_ranks[used].float()
     assert ranks[counts > 10].mean() < 0.8 * ranks[counts < 3].mean()
 
 
@@ -166,7 +166,7 @@ def test_ranks_do_not_depend_on_ids(model_folder, tmp_path):
     alphabetical = [first, second, *sorted(pieces), last]
     (folder / "vocab.json").write_text(json.dumps({x: n for n, x in enumerate(alphabetical)}))
     sources = (ModelSource.find(str(each)) for each in (model_folder("marian"), folder))
-    before, after = (Vocabulary(each, "en", "de") for each in sources)
+    before, after = (Tokenizer(each, "en", "de") for each in sources)
     ours, theirs = (each.encode_sources([" ".join(SOURCES)])[0] for each in (before, after))
     assert ours != theirs and torch.equal(before.source_ranks[ours], after.source_ranks[theirs])
 

@@ -8,20 +8,20 @@ import torch
 from safetensors.torch import save_file
 
 import stores
-from adaptmt.continual import loop, methods
-from adaptmt.continual.anchoring import fisher
-from adaptmt.continual.batches import Batches
-from adaptmt.continual.example_files import Stored
-from adaptmt.continual.memory import Memory
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Lesson
 from adaptmt.decoding import dense
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.knn.exact import ExactIndex
-from adaptmt.knn.mixing import Mixing
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval.exact import ExactIndex
+from adaptmt.retrieval.mixing import Mixing
+from adaptmt.training import loop, methods
+from adaptmt.training.anchoring import fisher
+from adaptmt.training.batches import Batches
+from adaptmt.training.example_files import Stored
+from adaptmt.training.memory import Memory
+from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.teaching import Lesson
 from tiny_models import PAIRS, SOURCES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -48,7 +48,7 @@ def scd_plus(student, teacher, folder):
 
 
 def ewc(student, teacher, folder):
-    examples = teacher.vocabulary.examples(PAIRS[:4])
+    examples = teacher.tokenizer.examples(PAIRS[:4])
     save_file(fisher(student.model.network, examples, torch.bfloat16), folder / "importance")
     return methods.ewc(student, 0.1, folder / "importance")
 
@@ -71,7 +71,7 @@ def test_a_method_in_mixed_precision_follows_the_cpus_losses(family, name, load_
     for device in DEVICES:
         model = load_model(family)
         teacher, network = Translator(model, "bf16", device), model.network.to(device)
-        batches = Batches(model.vocabulary.examples(PAIRS[20:]), settings, 0)
+        batches = Batches(model.tokenizer.examples(PAIRS[20:]), settings, 0)
         method = SETUPS[name](methods.Student(model, batches), teacher, tmp_path)
         history = loop.train(network, method, settings, 0, tmp_path / "checkpoint")
         totals.append([row["total"] for row in history])
@@ -107,7 +107,7 @@ def test_more_graphs_need_no_more_memory(t5):
 
 def test_scores_in_bf16_stay_close_to_fp32(family, load_model):
     exact, reduced = (Translator(load_model(family), each) for each in ("fp32", "bf16"))
-    sources, options = exact.vocabulary.encode_sources(SOURCES[:24]), DecodeSettings(prune=0)
+    sources, options = exact.tokenizer.encode_sources(SOURCES[:24]), DecodeSettings(prune=0)
     scores = [[x.score for x in each.search(sources, options)] for each in (exact, reduced)]
     assert 0 < torch.tensor(scores).diff(dim=0).abs().median() < 0.02
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stores
-from adaptmt.knn import approximate, indexing, retriever, shard
-from adaptmt.knn.approximate import ApproximateIndex
-from adaptmt.knn.datastore import Datastore, numbered
-from adaptmt.knn.exact import ExactIndex, ExactStream
-from adaptmt.knn.space import Space, as_stored
+from adaptmt.retrieval import approximate, indexing, retriever, shard
+from adaptmt.retrieval.approximate import ApproximateIndex
+from adaptmt.retrieval.datastore import Datastore, numbered
+from adaptmt.retrieval.exact import ExactIndex, ExactStream
+from adaptmt.retrieval.projection import LdaProjection, as_stored
 from tiny_models import PAIRS
 
 CPU = torch.device("cpu")
@@ -85,13 +85,15 @@ def test_the_space_sees_past_directions_that_say_nothing_of_the_token():
         _, ids = ExactIndex(transform(keys[500:])).search(transform(keys[:500]), 1)
         return (tokens[500:][ids[:, 0]] == tokens[:500]).float().mean()
 
-    assert accuracy(as_stored) < 0.5 and accuracy(Space.fit(keys[500:], tokens[500:])) > 0.95
+    assert (
+        accuracy(as_stored) < 0.5 and accuracy(LdaProjection.fit(keys[500:], tokens[500:])) > 0.95
+    )
 
 
 def test_a_gpus_scan_of_a_gated_store_finds_what_exact_search_does(t5, tmp_path, monkeypatch):
     monkeypatch.setattr(indexing, "MAX_EXACT_KEYS", 0)
     stores.build(t5, PAIRS, tmp_path)
-    store, queries = Datastore.open(tmp_path), torch.cat(t5.states(t5.vocabulary.examples(PAIRS)))
+    store, queries = Datastore.open(tmp_path), torch.cat(t5.states(t5.tokenizer.examples(PAIRS)))
     store.index.unlink()
     monkeypatch.setitem(retriever.MAX_SCANNED_KEYS, "cpu", store.size)
     scanned, exact = (

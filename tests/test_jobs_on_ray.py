@@ -14,9 +14,9 @@ import environments
 import in_process
 import outputs
 import shell
-from adaptmt.corpus.domain import SAMPLE
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore
+from adaptmt.data.domain import SAMPLE
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore
 from outputs import tracked
 from shell import ROOT, command, results_of
 
@@ -171,7 +171,7 @@ def test_mlflow_mirrors_the_results(job):
 
 def test_a_rerun_does_no_work_and_adds_nothing_to_mlflow(job, monkeypatch):
     before = tracked(job.output / "mlflow.db")
-    monkeypatch.delattr("adaptmt.runtime.cluster.connect")
+    monkeypatch.delattr("adaptmt.executors.cluster.connect")
     command(*job.command, f"output={job.output}")
     assert (tracked(job.output / "mlflow.db"), results_of(job.output)) == (before, job.rows)
 

@@ -10,18 +10,18 @@ from safetensors.torch import load_file
 
 import in_process
 import stores
-from adaptmt.commands import build
-from adaptmt.corpus.domain import SAMPLE, Domain
+from adaptmt.cli import build
+from adaptmt.data.domain import SAMPLE, Domain
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Resources
 from adaptmt.experiments.knn_settings import KnnSettings
 from adaptmt.experiments.plans import rounds
 from adaptmt.experiments.plans.rounds import Rounds
-from adaptmt.knn import shard
-from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore
 from stores import pairs_in
 
 TRAIN = list(Domain(SAMPLE / "recipes", "en", "de").train)

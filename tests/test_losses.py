@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny_models
-from adaptmt.continual import losses
-from adaptmt.continual.batches import Batches, OldBatches
-from adaptmt.continual.example_files import Stored
-from adaptmt.continual.loop import Objective
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Lesson
-from adaptmt.continual.terms import Replay, Supervised
 from adaptmt.decoding.translator import Translator
+from adaptmt.training import losses
+from adaptmt.training.batches import Batches, OldBatches
+from adaptmt.training.example_files import Stored
+from adaptmt.training.loop import Objective
+from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.teaching import Lesson
+from adaptmt.training.terms import Replay, Supervised
 from tiny_models import PAIRS
 
 
@@ -97,7 +97,7 @@ def perturbed(model, seed):
 def alone(model, pair, feature):
     """Log-probabilities, labels and H of one sentence, by transformers."""
     labels, outputs = tiny_models.forced(
-        "mbart", model.pretrained, model.vocabulary.tokenizer, [pair], output_hidden_states=True
+        "mbart", model.pretrained, model.tokenizer.pretrained, [pair], output_hidden_states=True
     )
     kept = labels[0] >= 0
     states = outputs.decoder_hidden_states[-1][0, kept]
@@ -112,13 +112,13 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, fea
     train = TrainSettings(batch_tokens=150, batches_per_step=2, label_smoothing=0.1)
     scd = ScdSettings(alpha=0.3, beta=0.7, temperature=0.2, feature=feature, replay_ratio=1.2)
     new, old = PAIRS[:20], [PAIRS[20:30], PAIRS[30:45]]
-    examples = list(student.vocabulary.encode_pairs(new).values())
+    examples = list(student.tokenizer.encode_pairs(new).values())
     lessons = []
     for pairs in old:
         frozen = Translator(teacher, "fp32"), Translator(rival, "fp32")
         Lesson.prepare(pairs, *frozen, feature).save(tmp_path / str(len(lessons)))
         lessons.append(
-            Lesson.load([Stored(tmp_path / str(len(lessons)), "en", "de")], student.vocabulary)
+            Lesson.load([Stored(tmp_path / str(len(lessons)), "en", "de")], student.tokenizer)
         )
     step, supervised = 3, Supervised(Batches(examples, train, seed=0))
     mixed = OldBatches([each.examples for each in lessons], scd.replay_ratio, train, seed=0)

@@ -8,20 +8,20 @@ from safetensors.torch import load_file
 
 import in_process
 import tiny_models
-from adaptmt.continual import methods
-from adaptmt.continual.anchoring import Drift, fisher
-from adaptmt.continual.batches import Batches
-from adaptmt.continual.example_files import Stored
-from adaptmt.continual.loop import Objective
-from adaptmt.continual.losses import contrastive
-from adaptmt.continual.memory import KEPT_TOKENS, Memory
-from adaptmt.continual.settings import TrainSettings
-from adaptmt.continual.teaching import sentence_features
-from adaptmt.corpus.domain import SAMPLE, Domain
+from adaptmt.data.domain import SAMPLE, Domain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.training import methods
+from adaptmt.training.anchoring import Drift, fisher
+from adaptmt.training.batches import Batches
+from adaptmt.training.example_files import Stored
+from adaptmt.training.loop import Objective
+from adaptmt.training.losses import contrastive
+from adaptmt.training.memory import KEPT_TOKENS, Memory
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.teaching import sentence_features
 from in_process import final
 from tiny_models import PAIRS, SOURCES
 
@@ -122,7 +122,7 @@ def test_an_adapter_learns_while_the_model_stays_as_it_was(done):
     stage = final(done, "adapter")
     assert squared(moves(done, stage)) == 0
     model = Model(stage.source(done.root), "en", "de")
-    examples = model.vocabulary.examples(OLD.train)
+    examples = model.tokenizer.examples(OLD.train)
     targets = torch.tensor([token for each in examples for token in each.target])
     ours = torch.nn.functional.cross_entropy(model.network.head(model.network(examples)), targets)
     assert ours < loss(done, stage.parent, OLD.train) - 0.1
@@ -163,11 +163,11 @@ def test_ewc_holds_the_important_weights_and_lets_the_others_go(done):
 
 def test_the_fisher_information_is_that_of_transformers_gradients(load_model):
     model, squares = load_model("t5"), Counter()
-    ours = fisher(model.network, model.vocabulary.examples(PAIRS[:3]), torch.float32)
+    ours = fisher(model.network, model.tokenizer.examples(PAIRS[:3]), torch.float32)
     weights = dict(model.network.named_parameters())
     for pair in PAIRS[:3]:
         forced = tiny_models.forced_logits(
-            "t5", model.pretrained, model.vocabulary.tokenizer, [pair]
+            "t5", model.pretrained, model.tokenizer.pretrained, [pair]
         )
         total = torch.nn.functional.cross_entropy(*forced, reduction="sum")
         for name, each in zip(
@@ -219,7 +219,7 @@ def test_lfr_stays_inside_a_region_that_finetuning_leaves(done):
 
 def test_the_lfr_search_rewards_moving_and_ignores_the_references(load_model):
     model = load_model("t5")
-    batches = Batches(model.vocabulary.examples(PAIRS), TrainSettings(dropout=0.1), 0)
+    batches = Batches(model.tokenizer.examples(PAIRS), TrainSettings(dropout=0.1), 0)
     terms = methods.lfr_search(methods.Student(model, batches), 3.0).terms
     free = [each for each in model.network.parameters() if each.requires_grad]
     for each in free:
@@ -247,7 +247,7 @@ def test_the_contrastive_term_alone_tells_the_teacher_from_the_new_domains_model
 
     def features(weights):
         translator = Translator(Model(weights.source(done.root), "en", "de"), "fp32")
-        return sentence_features(translator.states(translator.vocabulary.examples(pairs)), "mean")
+        return sentence_features(translator.states(translator.tokenizer.examples(pairs)), "mean")
 
     teacher, rival = features(stage.parent), features(lesson.new_domain.weights)
     held, free = (
@@ -269,11 +269,11 @@ def test_scd_plus_stays_near_the_base_model_and_near_each_domains_own_stage(done
 def test_a_memory_holds_the_likeliest_tokens_as_transformers_has_them(load_model, tmp_path):
     model = load_model("mbart")
     Memory.prepare(PAIRS[:30], Translator(model, "fp32")).save(tmp_path / "memory")
-    memory = Memory.load([Stored(tmp_path / "memory", "en", "de")], model.vocabulary)
+    memory = Memory.load([Stored(tmp_path / "memory", "en", "de")], model.tokenizer)
     logits, _ = tiny_models.forced_logits(
-        "mbart", model.pretrained, model.vocabulary.tokenizer, PAIRS[:30]
+        "mbart", model.pretrained, model.tokenizer.pretrained, PAIRS[:30]
     )
     theirs, tokens = logits.detach().softmax(-1), torch.cat(memory.likeliest).long()
-    assert memory.examples == model.vocabulary.examples(PAIRS[:30])
+    assert memory.examples == model.tokenizer.examples(PAIRS[:30])
     for expected in (theirs.gather(1, tokens), theirs.topk(KEPT_TOKENS).values):
         torch.testing.assert_close(torch.cat(memory.probabilities), expected)

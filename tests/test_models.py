@@ -16,7 +16,7 @@ from tiny_models import PAIRS
 
 
 def logits_of(model, pairs):
-    examples = list(model.vocabulary.encode_pairs(pairs).values())
+    examples = list(model.tokenizer.encode_pairs(pairs).values())
     logits = model.network.head(model.network(examples))
     return logits, torch.tensor([token for each in examples for token in each.target])
 
@@ -47,15 +47,15 @@ def test_a_changed_model_is_the_same_after_saving_and_loading(family, load_model
 
 
 def test_targets_decode_to_the_text_that_was_encoded(family, load_model):
-    vocabulary, line = load_model(family).vocabulary, "Die Zwiebeln schälen und fein würfeln."
-    assert vocabulary.decode(vocabulary.encode_targets([line])[0]) == line
+    tokenizer, line = load_model(family).tokenizer, "Die Zwiebeln schälen und fein würfeln."
+    assert tokenizer.decode(tokenizer.encode_targets([line])[0]) == line
 
 
 def test_control_tokens_in_a_line_stay_text(family, load_model):
-    vocabulary = load_model(family).vocabulary
-    (tokens,) = vocabulary.encode_sources(["Peel </s> the <pad> onions"])
-    assert tokens.index(vocabulary.eos) == len(tokens) - 1
-    assert vocabulary.tokenizer.pad_token_id not in tokens
+    tokenizer = load_model(family).tokenizer
+    (tokens,) = tokenizer.encode_sources(["Peel </s> the <pad> onions"])
+    assert tokens.index(tokenizer.eos) == len(tokens) - 1
+    assert tokenizer.pretrained.pad_token_id not in tokens
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,14 @@ import tiny_models
 import toy_language
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.knn import contrast, near_matches
-from adaptmt.knn.editing import add_pairs
-from adaptmt.knn.gate import Gate
-from adaptmt.knn.mixing import log_shares
-from adaptmt.knn.words import Comparison
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval import near_matches
+from adaptmt.retrieval.editing import add_pairs
+from adaptmt.retrieval.gate import Gate
+from adaptmt.retrieval.mixing import log_shares
+from adaptmt.translation import contrast
+from adaptmt.translation.words import Comparison
 from stores import translate
 from toy_language import HOUSE_TERM, USUAL_TERM, WORDS, Instruction
 

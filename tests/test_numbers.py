@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import adaptmt
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.fidelity.faithful import FaithfulTranslator
-from adaptmt.fidelity.numbers import unmatched_numbers
-from adaptmt.fidelity.segmenting import clauses_of
+from adaptmt.translation.numbers import unmatched_numbers
+from adaptmt.translation.pipeline import Pipeline
+from adaptmt.translation.segmenting import clauses_of
 
 LANGUAGES = st.sampled_from(["de", "de_CH", "fr", "ro", "ru", "hi", "ar", "zh"])
 
@@ -81,10 +81,10 @@ def test_clauses_are_cut_outside_brackets_numbers_and_tags():
 def test_a_sentence_that_loses_a_number_is_translated_by_clauses(t5, monkeypatch):
     def examples(_, lines, *arguments):
         outputs = ["20 Minuten," if "20" in each else "2 Stunden." for each in lines]
-        return [t5.vocabulary.examples([pair]) for pair in zip(lines, outputs, strict=True)]
+        return [t5.tokenizer.examples([pair]) for pair in zip(lines, outputs, strict=True)]
 
     monkeypatch.setattr(Translator, "examples", examples)
-    (found,) = FaithfulTranslator(t5).render([f"{FIRST} {SECOND}"], DecodeSettings())
+    (found,) = Pipeline(t5).render([f"{FIRST} {SECOND}"], DecodeSettings())
     assert (found.text, found.numbers) == ("20 Minuten, 2 Stunden.", [])
 
 

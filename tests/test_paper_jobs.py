@@ -8,9 +8,9 @@ import pytest
 import in_process
 import shell
 from adaptmt.experiments.job_file import load_job
-from adaptmt.knn.datastore import Datastore
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval.datastore import Datastore
 from shell import ROOT
 from tiny_models import PAIRS
 
@@ -107,7 +107,7 @@ def test_each_direction_is_trained_replayed_and_scored_with_its_own_tags(stand_i
     def spy(network, examples):
         if network.training:
             tags = [[each.source[0], each.start[1]] for each in examples]
-            seen.update("".join(model.vocabulary.tokenizer.convert_ids_to_tokens(x)) for x in tags)
+            seen.update("".join(model.tokenizer.pretrained.convert_ids_to_tokens(x)) for x in tags)
         return forward(network, examples)
 
     monkeypatch.setattr(type(model.network), "forward", spy)

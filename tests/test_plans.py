@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.corpus.domain import SAMPLE
-from adaptmt.corpus.text import Bitext, Text
+from adaptmt.data.domain import SAMPLE
+from adaptmt.data.text import Bitext, Text
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job import Job, Method
@@ -20,6 +19,7 @@ from adaptmt.experiments.steps.training import Stage
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import Pretrained, System
 from adaptmt.models.source import ModelSource
+from adaptmt.training.settings import ScdSettings, TrainSettings
 
 DOMAINS = ["football", "recipes"]
 

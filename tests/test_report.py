@@ -17,16 +17,16 @@ from mlflow import MlflowClient
 import browser
 import in_process
 import shell
-from adaptmt.commands.report import report
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.cli.report import report
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.evaluation.bootstrap import Bootstrap, interval
 from adaptmt.experiments.store import Store
-from adaptmt.files import write_json_lines
 from adaptmt.report import methods, orders, sentences, stages
 from adaptmt.report.page import write_report
 from adaptmt.report.results import Results
 from adaptmt.report.tables import Number, Table
+from adaptmt.storage.files import write_json_lines
 from adaptmt.tracking import dashboard
 from adaptmt.tracking.mirror import Mirror
 from adaptmt.tracking.runs import Runs

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adaptmt.errors import AdaptmtError
+from adaptmt.executors.resources import Allocation, allocate, launchable_nodes
+from adaptmt.executors.runner import RayRunner
+from adaptmt.executors.teams import teams_for
 from adaptmt.experiments.job import Resources
 from adaptmt.experiments.step import Part
 from adaptmt.experiments.store import Store
-from adaptmt.runtime.resources import Allocation, allocate, launchable_nodes
-from adaptmt.runtime.runner import RayRunner
-from adaptmt.runtime.teams import teams_for
 from shell import ROOT
 
 LAPTOP, WORKSTATION = [{"CPU": 2}], [{"CPU": 16}]

@@ -8,12 +8,12 @@ import pytest
 import adaptmt
 import in_process
 import outputs
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
-from adaptmt.files import remove
 from adaptmt.storage import node_cache
 from adaptmt.storage.access import fetched
 from adaptmt.storage.bucket import _client
+from adaptmt.storage.files import remove
 from adaptmt.storage.places import WORKERS, cache, located, shown
 from shell import ROOT, command
 

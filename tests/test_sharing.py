@@ -12,7 +12,7 @@ import pytest
 import in_process
 import outputs
 import shell
-from adaptmt.commands.run import finish
+from adaptmt.cli.run import finish
 from adaptmt.errors import StorageError
 from adaptmt.experiments.errands import Dispatcher
 from adaptmt.experiments.scheduler import execute, unfinished

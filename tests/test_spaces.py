@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.job_file import job_from, job_keys, load_job, write_entries
-from adaptmt.experiments.sweeps.design import Design
-from adaptmt.experiments.sweeps.space import Axis, Range, Space
-from adaptmt.experiments.sweeps.space_file import load_space, sweep_keys
+from adaptmt.sweeps.design import Design
+from adaptmt.sweeps.space import Axis, Range, Space
+from adaptmt.sweeps.space_file import load_space, sweep_keys
 from shell import ROOT
 
 TWO = "domains=[recipes,football]"

@@ -8,8 +8,8 @@ import pytest
 
 import in_process
 import shell
-from adaptmt.commands import tables
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.cli import tables
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.evaluation.scores import p_value
 from adaptmt.evaluation.transfer import Progress, retention

@@ -59,7 +59,7 @@ def test_the_winner_alone_is_scored_on_test_and_best_yaml_runs_as_it_is(sweep, m
     rows = results_of(sweep.output)
     assert len(rows) == 4 and {(row["method"], row["split"]) for row in rows} == {("scd", "test")}
     assert sum(" test" in each for each in labels) == 2 * len(rows)  # a translation and a score
-    monkeypatch.delattr("adaptmt.runtime.cluster.connect")
+    monkeypatch.delattr("adaptmt.executors.cluster.connect")
     shell.command("run", sweep.output / "best.yaml")
     assert results_of(sweep.output) == rows
 

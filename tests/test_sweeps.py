@@ -11,19 +11,19 @@ import torch
 from safetensors.torch import load_file
 
 import in_process
-from adaptmt.corpus.domain import SAMPLE
+from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
+from adaptmt.executors import cluster
 from adaptmt.experiments.job_file import load_job, write_entries
 from adaptmt.experiments.plans.job import plan_job
 from adaptmt.experiments.scheduler import execute, unfinished
 from adaptmt.experiments.step import in_order
 from adaptmt.experiments.steps.training import Pause
 from adaptmt.experiments.store import Store, summary_of
-from adaptmt.experiments.sweeps.design import Design
-from adaptmt.experiments.sweeps.screening import next_to_decode, rank
-from adaptmt.experiments.sweeps.sweep import Question, Sweep
-from adaptmt.knn.screening import Promise
-from adaptmt.runtime import cluster
+from adaptmt.retrieval.likelihood_search import Promise
+from adaptmt.sweeps.design import Design
+from adaptmt.sweeps.likelihood_search import next_to_decode, rank
+from adaptmt.sweeps.sweep import Question, Sweep
 from shell import ROOT
 
 TWO = ["domains=[recipes,football]", "train.steps=6", "decode.max_length_ratio=1"]
@@ -32,7 +32,7 @@ TWO = ["domains=[recipes,football]", "train.steps=6", "decode.max_length_ratio=1
 @pytest.fixture(scope="module")
 def search():
     with cluster.connect():
-        from adaptmt.runtime import tune
+        from adaptmt.executors import tune
 
         with cluster.connect():  # as `adaptmt.run` does in a program that has its own Ray
             pass

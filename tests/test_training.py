@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from torch.nn.utils import parameters_to_vector
 
 import tiny_models
-from adaptmt.continual import loop
-from adaptmt.continual.batches import Batches, OldBatches, mixed
-from adaptmt.continual.settings import ScdSettings, TrainSettings
-from adaptmt.continual.teaching import Lesson
-from adaptmt.continual.terms import Method, Replay, Supervised
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
+from adaptmt.training import loop
+from adaptmt.training.batches import Batches, OldBatches, mixed
+from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.teaching import Lesson
+from adaptmt.training.terms import Method, Replay, Supervised
 from tiny_models import PAIRS
 
 SETTINGS = TrainSettings(
@@ -23,7 +23,7 @@ SETTINGS = TrainSettings(
 
 
 def supervised(model, pairs, settings=SETTINGS):
-    return Supervised(Batches(model.vocabulary.examples(pairs), settings, seed=0))
+    return Supervised(Batches(model.tokenizer.examples(pairs), settings, seed=0))
 
 
 def train(model, checkpoint, settings=SETTINGS, extra=(), averaged=0, **options):

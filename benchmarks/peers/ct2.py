@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import ctranslate2
+from adaptmt.models.pretrained import Tokenizer
 
 from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.models.batch import token_batches
 from adaptmt.models.source import ModelSource
-from adaptmt.models.vocabulary import Vocabulary
 from harness import cores
 
 
@@ -21,7 +21,7 @@ def convert(model: str, folder: str) -> None:
 
 class CTranslate2:
     def __init__(self, folder: str, model: str, src: str, tgt: str, batch_tokens: int) -> None:
-        self._vocabulary = Vocabulary(ModelSource.find(model), src, tgt)
+        self._tokenizer = Tokenizer(ModelSource.find(model), src, tgt)
         self._batch_tokens = batch_tokens
         self._translator = ctranslate2.Translator(
             folder, compute_type="int8", inter_threads=cores(), intra_threads=1
@@ -29,9 +29,9 @@ class CTranslate2:
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
         """Batched here, so that its hypotheses have about the length limit that ours have."""
-        vocabulary, tokenizer = self._vocabulary, self._vocabulary.tokenizer
-        sources = list(map(tokenizer.convert_ids_to_tokens, vocabulary.encode_sources(lines)))
-        forced, waiting = tokenizer.convert_ids_to_tokens(vocabulary.start[1:]), {}
+        tokenizer, pretrained = self._tokenizer, self._tokenizer.pretrained
+        sources = list(map(pretrained.convert_ids_to_tokens, tokenizer.encode_sources(lines)))
+        forced, waiting = pretrained.convert_ids_to_tokens(tokenizer.start[1:]), {}
         for batch in token_batches([len(each) for each in sources], self._batch_tokens):
             limit = int(settings.max_length_ratio * len(sources[batch[0]])) + EXTRA_TOKENS
             results = self._translator.translate_batch(
@@ -39,9 +39,9 @@ class CTranslate2:
                 [forced] * len(batch) if forced else None,
                 beam_size=settings.beam,
                 length_penalty=settings.length_penalty,
-                max_decoding_length=min(limit, vocabulary.max_target_tokens),
+                max_decoding_length=min(limit, tokenizer.max_target_tokens),
                 asynchronous=True,
             )
             waiting.update(zip(batch, results, strict=True))
         outputs = (waiting[index].result().hypotheses[0] for index in range(len(lines)))
-        return [vocabulary.decode(tokenizer.convert_tokens_to_ids(each)) for each in outputs]
+        return [tokenizer.decode(pretrained.convert_tokens_to_ids(each)) for each in outputs]

@@ -7,7 +7,7 @@ import faiss
 import torch
 from torch import Tensor
 
-from adaptmt.corpus.text import Pair
+from adaptmt.data.text import Pair
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
@@ -25,7 +25,7 @@ TAU_OVER_NEAREST = 0.135  # of the median distance from a dev query to its neare
 class HookedGenerate:
     def __init__(self, model: str, src: str, tgt: str) -> None:
         loaded = Model(ModelSource.find(model), src, tgt)
-        self._vocabulary = loaded.vocabulary
+        self._tokenizer = loaded.tokenizer
         self._model = loaded.pretrained.to(compute_dtype("auto", torch.device("cpu")))
 
     def build(self, pairs: Sequence[Pair]) -> int:
@@ -42,8 +42,8 @@ class HookedGenerate:
         self._tau = TAU_OVER_NEAREST * float(torch.from_numpy(nearest).median())
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
-        model, vocabulary, found = self._model, self._vocabulary, {}
-        sources = vocabulary.encode_sources(lines)
+        model, tokenizer, found = self._model, self._tokenizer, {}
+        sources = tokenizer.encode_sources(lines)
         with (
             model.get_decoder().register_forward_hook(self._note_states),
             model.get_output_embeddings().register_forward_hook(self._mix),
@@ -56,14 +56,14 @@ class HookedGenerate:
                     length_penalty=settings.length_penalty,
                     early_stopping=True,
                     max_new_tokens=int(settings.max_length_ratio * longest) + EXTRA_TOKENS,
-                    forced_bos_token_id=next(iter(vocabulary.start[1:]), None),
+                    forced_bos_token_id=next(iter(tokenizer.start[1:]), None),
                 )
-                found.update(zip(batch, map(vocabulary.decode, outputs.tolist()), strict=True))
+                found.update(zip(batch, map(tokenizer.decode, outputs.tolist()), strict=True))
         return [found[index] for index in range(len(lines))]
 
     @torch.inference_mode()
     def _entries(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
-        examples, keys, values = self._vocabulary.examples(pairs), [], []
+        examples, keys, values = self._tokenizer.examples(pairs), [], []
         for batch in token_batches([each.length for each in examples], FORWARD_TOKENS):
             inputs, labels = forced_inputs(self._model, [examples[index] for index in batch])
             keys.append(final_states(self._model, inputs)[labels != IGNORED].float())

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adaptmt.continual.batches import Batches
-from adaptmt.continual.settings import ScdSettings, TrainSettings
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.models.batch import Example
+from adaptmt.training.batches import Batches
+from adaptmt.training.settings import ScdSettings, TrainSettings
 from peers.padded import IGNORED, final_states, forced_inputs
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 import transformers
 
-from adaptmt.continual.settings import TrainSettings
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.models.batch import Example
 from adaptmt.models.model import Model
+from adaptmt.training.settings import TrainSettings
 
 
 def fine_tune(
@@ -49,7 +49,7 @@ def fine_tune(
             report_to=[],
             disable_tqdm=True,
         )
-        collator = transformers.DataCollatorForSeq2Seq(model.vocabulary.tokenizer, model.pretrained)
+        collator = transformers.DataCollatorForSeq2Seq(model.tokenizer.pretrained, model.pretrained)
         trainer = Counting(model.pretrained, arguments, collator, rows)
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()

@@ -1,3 +1,3 @@
-from adaptmt.cli import main
+from adaptmt.cli.main import main
 
 main()

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adaptmt.errors import require
-from adaptmt.paths import exists
+from adaptmt.storage.paths import exists
 
 if TYPE_CHECKING:
-    from adaptmt.shipping.loaded import Loaded
+    from adaptmt.serving.loaded import Loaded
 
 AnyPath = str | os.PathLike[str]
 
@@ -40,8 +40,8 @@ def load(
 
     `settings` are `seed` and a job's `decode` keys, such as `beam`.
     """
-    from adaptmt.shipping.choosing import Choice, find_package
-    from adaptmt.shipping.loaded import Loaded
+    from adaptmt.serving.choosing import Choice, find_package
+    from adaptmt.serving.loaded import Loaded
 
     require(not isinstance(datastores, str | os.PathLike), "give a list of datastores.")
     stores, choice = [Path(each) for each in datastores], Choice(method, order, stage, run_seed)
@@ -52,14 +52,14 @@ def load(
 
 def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False) -> None:
     """As a Hugging Face folder, or as an MLflow model."""
-    from adaptmt.commands.export import export
+    from adaptmt.cli.export import export
 
     export(loaded.package, Path(), Path(out), mlflow, None)
 
 
 def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -> Results:
     """Run a job file or continue it. Keys with a dot, such as `train.steps`, go in `overrides`."""
-    from adaptmt.commands.run import finish
+    from adaptmt.cli.run import finish
     from adaptmt.experiments.job_file import TEXT_KEYS
 
     written = [
@@ -71,8 +71,8 @@ def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -
 
 def read_results(output: AnyPath) -> Results:
     from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY
-    from adaptmt.files import read_json_lines
     from adaptmt.storage.access import fetched
+    from adaptmt.storage.files import read_json_lines
 
     paths = [fetched(Path(output) / name) for name in (RESULTS, SUMMARY, DROPPED)]
     require(exists(paths[0]), f"{output} holds no finished run: it has no {RESULTS}.")
@@ -83,8 +83,8 @@ def read_pairs(
     path: AnyPath, src: str, tgt: str, encoding: str | None = None
 ) -> Iterator[tuple[str, str]]:
     """What `adaptmt data check --dump` writes, one pair at a time."""
-    from adaptmt.corpus.domain_files import DomainFiles
-    from adaptmt.corpus.formats.unit import Sides
-    from adaptmt.corpus.remote import fetched_data
+    from adaptmt.data.domain_files import DomainFiles
+    from adaptmt.data.formats.unit import Sides
+    from adaptmt.data.remote import fetched_data
 
     return DomainFiles(fetched_data(Path(path)), Sides(src, tgt), encoding).all_pairs()

@@ -72,14 +72,14 @@ def search(
     seed: int = 0,
 ) -> list[Hypothesis]:
     """The best hypothesis for each source. None depends on the others in the batch."""
-    vocabulary, device = model.vocabulary, network.device
+    tokenizer, device = model.tokenizer, network.device
     beams = settings.beams
-    limits = [output_limit(source, settings, vocabulary.max_target_tokens) for source in sources]
-    forced = len(vocabulary.start) - 1
+    limits = [output_limit(source, settings, tokenizer.max_target_tokens) for source in sources]
+    forced = len(tokenizer.start) - 1
     decoder = DECODERS[device.type](network, sources, beams, max(limits) + forced)
     live = torch.arange(len(sources), device=device)  # the sentence in each row
     alive, parents = live * beams, live.new_zeros(len(sources), beams)  # one beam each, at first
-    for token in vocabulary.start:
+    for token in tokenizer.start:
         states = decoder.step(torch.full_like(parents, token), parents, alive)
 
     dice = [random.Random(f"{seed} {source}") for source in sources] if settings.sample else []
@@ -96,7 +96,7 @@ def search(
         if model.forces_eos and length in limits:
             must_end = limit[queries.sentences] == length
             log_probs.masked_fill_(must_end[:, None], -torch.inf)
-            log_probs[:, vocabulary.eos].masked_fill_(must_end, 0.0)
+            log_probs[:, tokenizer.eos].masked_fill_(must_end, 0.0)
         if settings.sample:
             draws = sent_to(device, torch.tensor([each.random() for each in dice]))
             totals, parents, tokens = _sample(log_probs, scores, draws, settings.temperature)
@@ -106,7 +106,7 @@ def search(
         prefixes = torch.cat([prefixes.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
 
         penalty = (length + forced) ** settings.length_penalty
-        ends = (tokens == vocabulary.eos) | (limit[live] == length)[:, None]
+        ends = (tokens == tokenizer.eos) | (limit[live] == length)[:, None]
         ending = torch.where(ends, totals / penalty, -torch.inf)[:, :beams]
         ended = finished.add(live, ending, prefixes)
 

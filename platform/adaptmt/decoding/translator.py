@@ -29,7 +29,7 @@ class Translator:
     def __init__(
         self, model: Model, precision: DecodePrecision = "auto", device: torch.device | None = None
     ) -> None:
-        self.model, self.vocabulary = model, model.vocabulary
+        self.model, self.tokenizer = model, model.tokenizer
         self.device = device or default_device()
         dtype = decoding_dtype(precision, self.device)
         self.network = frozen_copy(model.network, self.device, dtype)
@@ -65,18 +65,18 @@ class Translator:
     ) -> list[list[Example]]:
         """Each line's translation as tokens, in as many pieces as the line had to be cut into."""
         unique = [line for line in dict.fromkeys(lines) if line.strip()]
-        encoded = zip(unique, self.vocabulary.encode_sources(unique), strict=True)
+        encoded = zip(unique, self.tokenizer.encode_sources(unique), strict=True)
         pieces = {line: self._pieces(line, tokens) for line, tokens in encoded}
         sources = [piece for each in pieces.values() for piece in each]
         outputs = iter(self.search(sources, settings, scorer, seed))
         found = {
-            line: [Example(piece, next(outputs).tokens, self.vocabulary.start) for piece in each]
+            line: [Example(piece, next(outputs).tokens, self.tokenizer.start) for piece in each]
             for line, each in pieces.items()
         }
         return [found.get(line, []) for line in lines]
 
     def text(self, pieces: Sequence[Example]) -> str:
-        return " ".join(self.vocabulary.decode(each.target) for each in pieces).strip()
+        return " ".join(self.tokenizer.decode(each.target) for each in pieces).strip()
 
     def search(
         self,
@@ -113,12 +113,12 @@ class Translator:
 
     def _pieces(self, line: str, tokens: Tokens) -> list[Tokens]:
         """Halve a line until its translation too has room in the model."""
-        if len(tokens) <= self.vocabulary.max_source_tokens // 2 or len(line) < 2:
+        if len(tokens) <= self.tokenizer.max_source_tokens // 2 or len(line) < 2:
             return [tokens]
         cuts = next(filter(None, ([m.start() for m in each.finditer(line, 1)] for each in BREAKS)))
         cut = min(cuts, key=lambda position: abs(position - len(line) // 2))
         halves = [half for half in (line[:cut].strip(), line[cut:].strip()) if half]
-        encoded = zip(halves, self.vocabulary.encode_sources(halves), strict=True)
+        encoded = zip(halves, self.tokenizer.encode_sources(halves), strict=True)
         return [piece for half, tokens in encoded for piece in self._pieces(half, tokens)]
 
 

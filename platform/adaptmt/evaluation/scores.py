@@ -6,7 +6,7 @@ from typing import Any, cast
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest, Result
 
-from adaptmt.locales import plain
+from adaptmt.data.locales import plain
 
 # The usual 13a tokenizer splits at spaces, which these languages do not put between words.
 TOKENIZERS = {"zh": "zh", "yue": "zh"} | dict.fromkeys(["ja", "th", "km", "lo", "my", "bo"], "char")

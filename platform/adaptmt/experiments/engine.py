@@ -8,14 +8,14 @@ from pathlib import Path
 from adaptmt.decoding.precision import DecodePrecision, default_device, in_floats
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.fidelity.faithful import FaithfulTranslator
-from adaptmt.files import write_json_lines, write_lines
-from adaptmt.knn.datastore import Datastore
-from adaptmt.knn.memory import TranslationMemory
-from adaptmt.knn.retriever import Retriever
-from adaptmt.knn.scorer import RetrievalScorer, weigher_of
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.retrieval.datastore import Datastore
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.retrieval.scorer import RetrievalScorer, weigher_of
+from adaptmt.storage.files import write_json_lines, write_lines
+from adaptmt.translation.memory import TranslationMemory
+from adaptmt.translation.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Engine:
     def write_renderings(self, lines: Sequence[str], path: Path) -> None:
         """What `adaptmt translate` would give, with a count of what came through."""
         memory = _memory(self.translator, self.datastore) if self.datastore else None
-        faithful = FaithfulTranslator(self.translator, memory)
-        renderings = faithful.render(lines, self.decode, self.seed)
+        pipeline = Pipeline(self.translator, memory)
+        renderings = pipeline.render(lines, self.decode, self.seed)
         write_json_lines(path, ({"text": each.text} | each.counts for each in renderings))
 
 

@@ -14,10 +14,10 @@ import torch
 from adaptmt.errors import AdaptmtError
 from adaptmt.experiments.step import Part
 from adaptmt.experiments.store import STEPS, Store, is_working_file
-from adaptmt.files import copy_file, remove
 from adaptmt.models.source import ModelSource
 from adaptmt.storage.access import is_stored
 from adaptmt.storage.claims import require_badge
+from adaptmt.storage.files import copy_file, remove
 from adaptmt.storage.places import WORKERS, cache, copies_above, shown
 
 LENT = "lent"  # a kind of folder beside the steps

@@ -5,8 +5,7 @@ from statistics import fmean
 
 import torch
 
-from adaptmt.continual.memory import KEPT_TOKENS
-from adaptmt.corpus.text import Text
+from adaptmt.data.text import Text
 from adaptmt.experiments.plans.job import Plan
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.steps.retrieval import Index, Keys
@@ -14,11 +13,12 @@ from adaptmt.experiments.steps.stages import ScdPlusStage
 from adaptmt.experiments.steps.teaching import Importance, Inheriting, Memorising, Teaching
 from adaptmt.experiments.steps.training import ModelStep, Stage
 from adaptmt.experiments.steps.translation import Translation
-from adaptmt.knn.approximate import MAX_SCALAR_KEYS
-from adaptmt.knn.indexing import MAX_EXACT_KEYS
 from adaptmt.models.source import SMALL_FILES
-from adaptmt.models.vocabulary import Vocabulary
-from adaptmt.paths import children
+from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.retrieval.approximate import MAX_SCALAR_KEYS
+from adaptmt.retrieval.indexing import MAX_EXACT_KEYS
+from adaptmt.storage.paths import children
+from adaptmt.training.memory import KEPT_TOKENS
 
 SAMPLED_LINES = 200
 MANIFEST_BYTES, LOSS_ROW_BYTES = 1000, 100
@@ -30,7 +30,7 @@ class Footprint:
 
     def __init__(self, plan: Plan) -> None:
         self._source = plan.models[0]
-        self._vocabulary = Vocabulary(self._source, plan.job.src, plan.job.tgt)
+        self._tokenizer = Tokenizer(self._source, plan.job.src, plan.job.tgt)
         self._counted: dict[str, float] = {}
 
     def of(self, step: Step) -> int:
@@ -41,7 +41,7 @@ class Footprint:
         return 2 * (4 if isinstance(stage, ScdPlusStage) else 3) * 4 * self._weights
 
     def _of_files(self, step: Step) -> float:
-        width = self._vocabulary.config.d_model
+        width = self._tokenizer.config.d_model
         match step:
             case ModelStep():
                 losses = LOSS_ROW_BYTES * step.train.steps if isinstance(step, Stage) else 0
@@ -68,7 +68,7 @@ class Footprint:
     def _tokens(self, text: Text) -> float:
         if text.digest not in self._counted:
             sample = list(text.sample(SAMPLED_LINES, seed=0).lines)
-            lengths = map(len, self._vocabulary.tokenizer(sample)["input_ids"]) if sample else [0]
+            lengths = map(len, self._tokenizer.pretrained(sample)["input_ids"]) if sample else [0]
             self._counted[text.digest] = fmean(lengths) * len(text)
         return self._counted[text.digest]
 
@@ -78,7 +78,7 @@ class Footprint:
         from transformers import AutoModelForSeq2SeqLM
 
         with torch.device("meta"):
-            return AutoModelForSeq2SeqLM.from_config(self._vocabulary.config).num_parameters()
+            return AutoModelForSeq2SeqLM.from_config(self._tokenizer.config).num_parameters()
 
     @cached_property
     def _tokenizer_bytes(self) -> int:

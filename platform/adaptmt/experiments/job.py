@@ -7,7 +7,13 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
-from adaptmt.continual.settings import (
+from adaptmt.data.domain import SAMPLE, KeepOut
+from adaptmt.data.user_file import codec_named
+from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.errors import require, require_positive
+from adaptmt.experiments.knn_settings import KnnSettings, SequentialMethod, UdaSettings
+from adaptmt.storage.places import located, shown
+from adaptmt.training.settings import (
     AdapterSettings,
     EwcSettings,
     JointSettings,
@@ -18,12 +24,6 @@ from adaptmt.continual.settings import (
     TkdSettings,
     TrainSettings,
 )
-from adaptmt.corpus.domain import SAMPLE, KeepOut
-from adaptmt.corpus.user_file import codec_named
-from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.errors import require, require_positive
-from adaptmt.experiments.knn_settings import KnnSettings, SequentialMethod, UdaSettings
-from adaptmt.storage.places import located, shown
 
 OneDomainMethod = Literal["scratch", "single", "adapter"]
 BackTranslatingMethod = Literal["bt-knn", "iter-knn"]

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from adaptmt.corpus.user_file import UserFile
+from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import Job, Method
-from adaptmt.files import atomic
 from adaptmt.storage.access import fetched
+from adaptmt.storage.files import atomic
 from adaptmt.storage.places import without_credentials
 
 # A path or a name is taken as typed: as YAML, `007` would become 7 and `a #b` would become `a`.

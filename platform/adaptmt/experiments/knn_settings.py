@@ -7,9 +7,9 @@ from pydantic import Field
 
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
-from adaptmt.knn.gate import MAX_K
-from adaptmt.knn.gate_fitting import GateSettings
-from adaptmt.knn.screening import FitSettings
+from adaptmt.retrieval.gate import MAX_K
+from adaptmt.retrieval.gate_fitting import GateSettings
+from adaptmt.retrieval.likelihood_search import FitSettings
 
 SequentialMethod = Literal["finetune", "l2", "ewc", "tkd", "lfr", "scd", "scd-plus"]
 MAX_ROUNDS = 50

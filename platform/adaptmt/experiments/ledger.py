@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY, Store
-from adaptmt.files import copy_file, read_manifest, write_json
-from adaptmt.paths import children, exists
 from adaptmt.storage.access import fetched, send
+from adaptmt.storage.files import copy_file, read_manifest, write_json
+from adaptmt.storage.paths import children, exists
 
 FORMAT = 1
 JOBS, NEEDS = "jobs", "steps.json"

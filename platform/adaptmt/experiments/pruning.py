@@ -11,8 +11,8 @@ from adaptmt.errors import DamagedError
 from adaptmt.experiments.errands import LENT
 from adaptmt.experiments.ledger import Entry
 from adaptmt.experiments.store import MANIFEST, STEPS, Store, is_working_file
-from adaptmt.files import is_draft, read_json
-from adaptmt.paths import Wanted
+from adaptmt.storage.files import is_draft, read_json
+from adaptmt.storage.paths import Wanted
 
 # Whatever else lies among the steps is someone's own. Earlier releases left the hidden folders.
 OURS = re.compile(r"[a-z]+-[0-9a-f]{20}|\.(train|tune)-\w+")

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.text import Text
+from adaptmt.data.domain import Domain
+from adaptmt.data.text import Text
 from adaptmt.experiments.plans.course import Course
 from adaptmt.experiments.step import Step
 from adaptmt.experiments.store import Store, summary_of
-from adaptmt.fidelity.rendering import COUNTS
-from adaptmt.files import write_lines
 from adaptmt.storage.access import send
+from adaptmt.storage.files import write_lines
 from adaptmt.storage.places import shown
+from adaptmt.translation.rendering import COUNTS
 
 TEXTS = "texts"
 

@@ -11,10 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from adaptmt.corpus.text import Text
-from adaptmt.files import atomic, remove, write_json
-from adaptmt.paths import file_sizes
+from adaptmt.data.text import Text
 from adaptmt.storage.access import send
+from adaptmt.storage.files import atomic, remove, write_json
+from adaptmt.storage.paths import file_sizes
 
 SCRATCH = "scratch"  # a step's working folder, deleted when the step commits
 

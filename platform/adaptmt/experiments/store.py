@@ -8,11 +8,11 @@ from typing import Any
 
 from adaptmt.errors import DamagedError, StorageError
 from adaptmt.experiments.step import SCRATCH, Part, Step
-from adaptmt.files import read_json, read_manifest, write_json
-from adaptmt.knn.shard import PAIRS
-from adaptmt.paths import exists
+from adaptmt.retrieval.shard import PAIRS
 from adaptmt.storage.access import fetched, is_stored, storage_of
 from adaptmt.storage.claims import Claims
+from adaptmt.storage.files import read_json, read_manifest, write_json
+from adaptmt.storage.paths import exists
 
 FORMAT = 1
 STEPS = "steps"

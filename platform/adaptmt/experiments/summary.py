@@ -10,8 +10,8 @@ from adaptmt.experiments.plans.outcomes import Outcome
 from adaptmt.experiments.results import Row, dropped_rows, rows_of, write_texts
 from adaptmt.experiments.step import Lane, Step, in_order
 from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY, Store, seconds_of, summary_of
-from adaptmt.files import write_json_lines
 from adaptmt.storage.access import send
+from adaptmt.storage.files import write_json_lines
 
 PROGRESS_MEASURES = ("retention", "backward_transfer", "forward_transfer", "forgetting")
 

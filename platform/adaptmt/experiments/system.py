@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from adaptmt.corpus.domain import Domain
+from adaptmt.data.domain import Domain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.step import Step
-from adaptmt.knn.datastore import Datastore
 from adaptmt.models.source import ModelSource
-from adaptmt.models.vocabulary import Vocabulary
+from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.retrieval.datastore import Datastore
 
 
 class Weights(Protocol):
@@ -31,9 +31,9 @@ class Pretrained:
     def find(cls, model: str, *directions: tuple[str, str]) -> Pretrained:
         """Fails here, before any work, if the model lacks one of the directions."""
         found = ModelSource.find(model)
-        vocabulary = Vocabulary(found, *directions[0])
+        tokenizer = Tokenizer(found, *directions[0])
         for direction in directions[1:]:
-            vocabulary.turned(*direction)
+            tokenizer.turned(*direction)
         return cls(found.identity(), found)
 
     def source(self, root: Path) -> ModelSource:

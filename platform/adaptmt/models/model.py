@@ -16,8 +16,8 @@ from adaptmt.models.families import family_of
 from adaptmt.models.layers import Adapter, Block
 from adaptmt.models.legacy_weights import is_legacy, read_legacy
 from adaptmt.models.source import WEIGHT_FILES, ModelSource
-from adaptmt.models.vocabulary import Vocabulary
-from adaptmt.paths import children, exists
+from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.storage.paths import children, exists
 
 
 class Model:
@@ -30,7 +30,7 @@ class Model:
         # It warns needlessly of every Flan-T5's untied weights. Missing ones are checked below.
         transformers.logging.set_verbosity_error()
         self.source = source
-        self.vocabulary = Vocabulary(source, src, tgt)
+        self.tokenizer = Tokenizer(source, src, tgt)
         try:
             self.pretrained, loading = _load_pretrained(source.all_files())
         except UnpicklingError:
@@ -57,7 +57,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Names the weights and the vocabulary, whatever files they came from."""
-        tokens = sorted(self.vocabulary.tokenizer.get_vocab().items())
+        tokens = sorted(self.tokenizer.pretrained.get_vocab().items())
         # A sorted set, so that a library that reorders or ties weights anew changes nothing.
         # Tables of positions may be computed on loading, with each platform's rounding.
         weights = {
@@ -100,7 +100,7 @@ class Model:
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder."""
         self.pretrained.save_pretrained(folder)
-        self.vocabulary.tokenizer.save_pretrained(folder)
+        self.tokenizer.pretrained.save_pretrained(folder)
 
 
 def _load_pretrained(folder: Path) -> tuple[Any, dict[str, Any]]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.paths import children, exists, is_dir
 from adaptmt.storage.access import fetched
+from adaptmt.storage.paths import children, exists, is_dir
 from adaptmt.storage.places import copies_above, located
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]

@@ -8,10 +8,10 @@ from plotly.offline import get_plotlyjs
 
 from adaptmt.errors import require
 from adaptmt.experiments.store import RESULTS
-from adaptmt.experiments.sweeps.trials import records_in
-from adaptmt.files import atomic, remove, write_lines
 from adaptmt.report import methods, orders, sentences, stages, sweeps
 from adaptmt.report.results import Results
+from adaptmt.storage.files import atomic, remove, write_lines
+from adaptmt.sweeps.trials import records_in
 
 REPORT, TABLES = "report.html", "report-tables"
 

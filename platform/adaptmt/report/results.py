@@ -11,8 +11,8 @@ from adaptmt.experiments.job import ORDERED_METHODS, SEQUENTIAL_METHODS
 from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.results import Row
 from adaptmt.experiments.store import RESULTS, SUMMARY
-from adaptmt.files import read_json_lines, read_own_lines
-from adaptmt.paths import exists
+from adaptmt.storage.files import read_json_lines, read_own_lines
+from adaptmt.storage.paths import exists
 
 
 @dataclass

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from adaptmt.experiments.sweeps.trials import METRICS, Record, Trial, text_of
 from adaptmt.report.results import old_and_new
 from adaptmt.report.section import COLOURS, GREY, Chart, Section, figure, label, named_ticks, panels
 from adaptmt.report.tables import Cell, Number, Table, number
+from adaptmt.sweeps.trials import METRICS, Record, Trial, text_of
 
 MOST_LABELLED = 12
 MOST_NAMED = 24  # values along an axis

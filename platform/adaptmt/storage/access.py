@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from adaptmt.paths import Wanted
 from adaptmt.storage.folder import Folder
+from adaptmt.storage.paths import Wanted
 from adaptmt.storage.places import copies_above, located
 
 

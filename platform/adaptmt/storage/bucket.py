@@ -17,10 +17,10 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from adaptmt import files
 from adaptmt.errors import StorageError
-from adaptmt.paths import Wanted, file_sizes, is_dir
+from adaptmt.storage import files
 from adaptmt.storage.folder import Folder, within
+from adaptmt.storage.paths import Wanted, file_sizes, is_dir
 from adaptmt.storage.places import shown
 
 TRANSFERS, LARGE_BYTES = 8, 2**24

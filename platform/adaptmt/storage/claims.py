@@ -19,9 +19,9 @@ from typing import Any, Self, TypedDict
 from filelock import FileLock, Timeout
 
 from adaptmt.errors import StorageError
-from adaptmt.files import full_disk_named, remove, write_lines
-from adaptmt.paths import exists
 from adaptmt.storage.access import is_stored, send, storage_of
+from adaptmt.storage.files import full_disk_named, remove, write_lines
+from adaptmt.storage.paths import exists
 from adaptmt.storage.places import shown
 
 LEASE_SECONDS = 60

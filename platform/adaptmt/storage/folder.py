@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from adaptmt import files
-from adaptmt.paths import Wanted, exists, file_sizes
+from adaptmt.storage import files
+from adaptmt.storage.paths import Wanted, exists, file_sizes
 
 
 def within(paths: Iterable[Path]) -> Wanted:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from adaptmt.files import remove
-from adaptmt.paths import file_sizes
 from adaptmt.storage.access import fetched
+from adaptmt.storage.files import remove
 from adaptmt.storage.folder import within
+from adaptmt.storage.paths import file_sizes
 from adaptmt.storage.places import WORKERS, cache
 
 DEFAULT_GB = 30

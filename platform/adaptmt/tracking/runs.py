@@ -20,8 +20,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 
 from adaptmt.experiments.store import RESULTS, SUMMARY
-from adaptmt.files import atomic
 from adaptmt.storage.claims import Claims
+from adaptmt.storage.files import atomic
 from adaptmt.tracking import server
 
 KEY_TAG, RESULTS_TAG, PARENT_TAG = "adaptmt.key", "adaptmt.results", "mlflow.parentRunId"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
-from adaptmt.paths import is_file
+from adaptmt.storage.paths import is_file
 from adaptmt.storage.places import kept_locally, without_credentials
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"

@@ -5,7 +5,7 @@ import json
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.job_file import flat_settings
 from adaptmt.experiments.step import digest
-from adaptmt.experiments.sweeps.trials import Record, Trial, text_of
+from adaptmt.sweeps.trials import Record, Trial, text_of
 from adaptmt.tracking import views
 from adaptmt.tracking.metrics import safe_name
 from adaptmt.tracking.runs import Runs

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from adaptmt.corpus.text import Corpus
+from adaptmt.data.text import Corpus
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.earlier import Start
 from adaptmt.experiments.plans.old_domains import Memories, OldDomains

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from adaptmt.continual.example_files import Stored
 from adaptmt.errors import require
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.orders import Order
 from adaptmt.experiments.store import RESULTS
-from adaptmt.files import read_json_lines
-from adaptmt.paths import exists
 from adaptmt.storage.access import fetched, is_stored
+from adaptmt.storage.files import read_json_lines
+from adaptmt.storage.paths import exists
+from adaptmt.training.example_files import Stored
 
 
 @dataclass(frozen=True)

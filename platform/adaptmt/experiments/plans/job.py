@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.layout import domain_names
-from adaptmt.corpus.text import Bitext
+from adaptmt.data.domain import Domain
+from adaptmt.data.layout import domain_names
+from adaptmt.data.text import Bitext
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import (
     BACK_TRANSLATING_METHODS,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.layout import UNLABELLED
-from adaptmt.corpus.text import Bitext, Text
+from adaptmt.data.domain import Domain
+from adaptmt.data.layout import UNLABELLED
+from adaptmt.data.text import Bitext, Text
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.knn_settings import MAX_ROUNDS, KnnSettings
 from adaptmt.experiments.plans.retrieval import Weighing, score_of, usable, with_store

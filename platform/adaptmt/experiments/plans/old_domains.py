@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from adaptmt.continual.example_files import Stored
-from adaptmt.corpus.domain import Domain
-from adaptmt.corpus.text import Corpus, Text
+from adaptmt.data.domain import Domain
+from adaptmt.data.text import Corpus, Text
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.job import Job
 from adaptmt.experiments.plans.orders import Order
@@ -20,7 +19,8 @@ from adaptmt.experiments.steps.teaching import (
 )
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import System
-from adaptmt.paths import exists
+from adaptmt.storage.paths import exists
+from adaptmt.training.example_files import Stored
 
 Memories = dict[str, AnyMemory]  # of one domain, by the name of each direction
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from adaptmt.corpus.text import Bitext
+from adaptmt.data.text import Bitext
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.experiments.steps.fitting import Fit, GateFit, Screening
 from adaptmt.experiments.steps.retrieval import Index, Keys
 from adaptmt.experiments.steps.translation import Score, Translation
 from adaptmt.experiments.system import System
-from adaptmt.knn.gate_fitting import GateSettings
-from adaptmt.knn.screening import FitSettings
+from adaptmt.retrieval.gate_fitting import GateSettings
+from adaptmt.retrieval.likelihood_search import FitSettings
 
 HELD_OUT_SHARE = 0.1
 

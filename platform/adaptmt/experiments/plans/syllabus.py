@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from adaptmt.corpus.domain import Domain, in_directions, scored_text_of
-from adaptmt.corpus.layout import UNLABELLED, domain_names, location_of, name_of
-from adaptmt.corpus.remote import fetched_data
+from adaptmt.data.domain import Domain, in_directions, scored_text_of
+from adaptmt.data.layout import UNLABELLED, domain_names, location_of, name_of
+from adaptmt.data.remote import fetched_data
 from adaptmt.errors import require
 from adaptmt.experiments.job import MONOLINGUAL_METHODS, Job
 from adaptmt.experiments.plans.earlier import Earlier
 from adaptmt.experiments.plans.orders import Order
-from adaptmt.paths import is_dir
+from adaptmt.storage.paths import is_dir
 
 Opened = dict[Domain, Domain]
 

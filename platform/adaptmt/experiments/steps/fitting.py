@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adaptmt.corpus.text import Bitext, Pair
+from adaptmt.data.text import Bitext, Pair
 from adaptmt.evaluation.scores import score
 from adaptmt.experiments.engine import Engine, retriever_of
 from adaptmt.experiments.step import SCRATCH, Part, Step
@@ -14,11 +14,11 @@ from adaptmt.experiments.steps.retrieval import Index
 from adaptmt.experiments.steps.translation import Score, gather, translating_parts
 from adaptmt.experiments.store import summary_of
 from adaptmt.experiments.system import System
-from adaptmt.files import read_json, write_json
-from adaptmt.knn.datastore import Datastore
-from adaptmt.knn.gate_fitting import GateSettings, fit_gate
-from adaptmt.knn.mixing import Mixing
-from adaptmt.knn.screening import FitSettings, Promise, promise, screen
+from adaptmt.retrieval.datastore import Datastore
+from adaptmt.retrieval.gate_fitting import GateSettings, fit_gate
+from adaptmt.retrieval.likelihood_search import FitSettings, Promise, promise, screen
+from adaptmt.retrieval.mixing import Mixing
+from adaptmt.storage.files import read_json, write_json
 
 GATE, GATE_REPORT = "gate.safetensors", "report.json"
 

@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from adaptmt.corpus.text import Text
+from adaptmt.data.text import Text
 from adaptmt.errors import DamagedError
 from adaptmt.experiments.engine import Engine
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import Lane, Part, Step
 from adaptmt.experiments.store import summary_of
 from adaptmt.experiments.system import System
-from adaptmt.files import read_json
-from adaptmt.knn import indexing, shard
-from adaptmt.knn.datastore import MANIFEST, Datastore, Origin
-from adaptmt.paths import children
+from adaptmt.retrieval import indexing, shard
+from adaptmt.retrieval.datastore import MANIFEST, Datastore, Origin
+from adaptmt.storage.files import read_json
+from adaptmt.storage.paths import children
 
 
 @dataclass(frozen=True, eq=False)

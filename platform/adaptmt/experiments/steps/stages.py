@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from adaptmt.continual import methods
-from adaptmt.continual.settings import ScdSettings
 from adaptmt.experiments.steps.teaching import AnyMemory, Importance, Teaching
 from adaptmt.experiments.steps.training import Setup, Stage
+from adaptmt.training import methods
+from adaptmt.training.settings import ScdSettings
 
 Lessons = tuple[Teaching | tuple[Teaching, ...], ...]  # a tuple for a domain in several directions
 

@@ -7,19 +7,19 @@ from pathlib import Path
 from safetensors.torch import save_file
 from torch import Tensor
 
-from adaptmt.continual.anchoring import fisher
-from adaptmt.continual.example_files import Stored
-from adaptmt.continual.memory import Memory
-from adaptmt.continual.teaching import Feature, Lesson
-from adaptmt.corpus.text import Corpus, Pair
+from adaptmt.data.text import Corpus, Pair
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
 from adaptmt.experiments.engine import Engine, forget_loaded
 from adaptmt.experiments.step import Part, Step
 from adaptmt.experiments.steps.translation import Translation
 from adaptmt.experiments.system import System, Weights
-from adaptmt.files import copy_file
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.storage.files import copy_file
+from adaptmt.training.anchoring import fisher
+from adaptmt.training.example_files import Stored
+from adaptmt.training.memory import Memory
+from adaptmt.training.teaching import Feature, Lesson
 
 MEMORY = "memory.safetensors"
 
@@ -119,7 +119,7 @@ def _write_importance(
         examples = [
             example
             for src, tgt, pairs in corpora
-            for example in model.vocabulary.turned(src, tgt).examples(pairs)
+            for example in model.tokenizer.turned(src, tgt).examples(pairs)
         ]
         for name, each in fisher(network, examples, compute_dtype(precision, device)).items():
             total[name] = each + total.get(name, 0)

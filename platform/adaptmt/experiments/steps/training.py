@@ -7,19 +7,19 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from adaptmt.continual import loop, methods
-from adaptmt.continual.batches import Batches, mixed
-from adaptmt.continual.settings import TrainSettings
-from adaptmt.continual.terms import Method
-from adaptmt.corpus.text import Bitext, Corpus
+from adaptmt.data.text import Bitext, Corpus
 from adaptmt.decoding.precision import default_device
 from adaptmt.experiments.engine import forget_loaded
 from adaptmt.experiments.step import SCRATCH, Lane, Part, Step
 from adaptmt.experiments.system import Weights
-from adaptmt.files import read_json, read_json_lines, write_json, write_json_lines
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.storage.access import storage_of
+from adaptmt.storage.files import read_json, read_json_lines, write_json, write_json_lines
+from adaptmt.training import loop, methods
+from adaptmt.training.batches import Batches, mixed
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.terms import Method
 
 LOSSES, SUMMARY = "losses.jsonl", f"{SCRATCH}/summary.json"
 
@@ -150,7 +150,7 @@ class _Training:
         forget_loaded()
         model = Model(self.parent, self.corpora[0].src, self.corpora[0].tgt)
         network = model.network.to(default_device())
-        encoded = [model.vocabulary.turned(x.src, x.tgt).examples(x.pairs) for x in self.corpora]
+        encoded = [model.tokenizer.turned(x.src, x.tgt).examples(x.pairs) for x in self.corpora]
         batches = Batches(mixed(encoded, self.temperature, self.seed), self.settings, self.seed)
         method = self.setup(methods.Student(model, batches))
         times, storage = [told_at := time.monotonic()], storage_of(self.folder)

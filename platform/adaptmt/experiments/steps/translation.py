@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adaptmt.corpus.text import Pair, Text
+from adaptmt.data.text import Pair, Text
 from adaptmt.evaluation.scores import p_value, score
 from adaptmt.experiments.sharding import shards
 from adaptmt.experiments.step import SCRATCH, Part, Step
 from adaptmt.experiments.system import System
-from adaptmt.fidelity.rendering import COUNTS
-from adaptmt.files import read_json, read_own_lines, write_json, write_lines
+from adaptmt.storage.files import read_json, read_own_lines, write_json, write_lines
+from adaptmt.translation.rendering import COUNTS
 
 
 def translating_parts(

@@ -1,0 +1,128 @@
+"""`adaptmt datastore add`, `remove`, `info` and `copy`. They run in this process, without Ray."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+from adaptmt.data.domain import Domain
+from adaptmt.data.formats.reading import stem_and_ending
+from adaptmt.data.layout import UNLABELLED
+from adaptmt.data.lines import normalised, plain_pair
+from adaptmt.data.locales import closest
+from adaptmt.data.remote import fetched_data
+from adaptmt.data.text import Pair
+from adaptmt.decoding.translator import Translator
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.models.model import Model
+from adaptmt.models.source import ModelSource
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Datastore, Origin, fetched_store
+from adaptmt.retrieval.editing import add_pairs, remove_pairs
+from adaptmt.storage.files import atomic
+from adaptmt.storage.paths import exists, is_dir
+from adaptmt.storage.places import located
+
+log = logging.getLogger(__name__)
+
+
+def add(
+    folder: Path,
+    source: str | None,
+    target: str | None,
+    data: Path | None,
+    model: str | None,
+    encoding: str | None = None,
+) -> None:
+    store = Datastore.open(folder)
+    pair = normalised(source or ""), normalised(target or "", is_target=True)
+    require(not any(pair) if data else all(pair), "give --source and --target, or else --data.")
+    stem = data and origin_of(data, store.src, store.tgt)
+    pairs = _pairs_in(data, store, encoding) if data else [pair]
+    try:
+        found = ModelSource.find(model or store.model)
+    except AdaptmtError as error:
+        raise AdaptmtError(f"{error} Say where the store's model is with --model.") from None
+    translator = Translator(Model(found, store.src, store.tgt))
+    added, too_long = add_pairs(folder, translator, pairs, str(stem) if stem else None)
+    require(too_long < len(pairs), "nothing was added: the text is too long for the model.")
+    if too_long:
+        log.warning("left out %d pairs too long for the model", too_long)
+    known = len(pairs) - added - too_long
+    print(f"{folder}: added {_pairs(added)}" + (f", and had {known:,} already" if known else ""))
+
+
+def remove(
+    folder: Path,
+    source: str | None,
+    target: str | None,
+    data: Path | None,
+    origin: Path | None,
+    encoding: str | None = None,
+) -> None:
+    store, sides = Datastore.open(folder), [each and normalised(each) for each in (source, target)]
+    require(
+        sum(map(bool, (any(sides), data, origin))) == 1 and "" not in sides,
+        "give --source, --target or both, or else one of --data and --origin.",
+    )
+    listed = set(map(plain_pair, _pairs_in(data, store, encoding))) if data else set()
+    stem = origin and origin_of(origin, store.src, store.tgt)
+
+    def unwanted(pair: Pair, came_from: Origin) -> bool:
+        if stem:
+            return came_from.file in (str(stem), str(stem / "train"), str(stem / UNLABELLED))
+        if data:
+            return plain_pair(pair) in listed
+        return all(
+            wanted in (None, side) for wanted, side in zip(sides, plain_pair(pair), strict=True)
+        )
+
+    count = remove_pairs(folder, unwanted)
+    hint = " `adaptmt datastore info` lists its origins." if origin else ""
+    require(count > 0, f"{folder} holds no such pair.{hint}")
+    print(f"{folder}: removed {_pairs(count)}")
+
+
+def info(folder: Path) -> None:
+    store, pairs = Datastore.open(fetched_store(folder)), Counter[Origin]()
+    store.require_whole(folder)
+    for each, origin in zip(store.shards, store.origins, strict=True):
+        pairs[origin] += shard.count_pairs(each)
+    print(f"{folder}: {store.size:,} keys, {store.src} to {store.tgt}, for {store.model}")
+    for origin, count in pairs.items():
+        how = f"{'added ' * origin.post_edit}from {origin.file}" if origin.file else ""
+        line = f"  {_pairs(count)} {how or 'added singly' * origin.post_edit}".rstrip()
+        print(line if origin.real else f"{line}, not used as exact matches")
+    if report := store.index_report:
+        print(f"Index {report.kind}, recall {report.recall:.2f} of the {report.k} nearest")
+    elif store.index is None:
+        print("Exact search")
+    if mixing := store.mixing:
+        print(f"No gate: k {mixing.k}, tau {mixing.tau:g}, lambda {mixing.lambda_:g}")
+
+
+def copy(folder: Path, out: Path) -> None:
+    store = Datastore.open(fetched_store(folder))
+    store.require_whole(folder)
+    require(not exists(out) or not any(out.iterdir()), f"{out} is not empty.")
+    with atomic(out.resolve()) as draft:
+        store.export(draft)
+    info(out)
+
+
+def origin_of(path: Path, src: str, tgt: str) -> Path:
+    """The path itself, or what two line-aligned files share of theirs."""
+    path = located(path)
+    stem, ending = stem_and_ending(path)
+    name = stem if any(closest(code, [ending]) for code in (src, tgt)) else path.name
+    return path.resolve() if is_dir(path) else path.parent.resolve() / name
+
+
+def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
+    path = fetched_data(path)
+    return list(
+        Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).verbatim_train
+    )
+
+
+def _pairs(count: int) -> str:
+    return f"{count:,} pair{'s' * (count != 1)}"

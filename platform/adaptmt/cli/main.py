@@ -1,0 +1,354 @@
+"""The command line. Commands import their work late, so that `--help` is quick."""
+
+import atexit
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from adaptmt.cli.console import show_warnings
+from adaptmt.cli.options import (
+    SYSTEM_HELP,
+    BeamOption,
+    EncodingOption,
+    JobArgument,
+    LengthPenaltyOption,
+    MethodOption,
+    ModelOption,
+    OrderOption,
+    OutOption,
+    OutputArgument,
+    OverridesArgument,
+    OwnSrcOption,
+    OwnStoreArgument,
+    OwnTgtOption,
+    PairsOption,
+    PrecisionOption,
+    RunSeedOption,
+    SrcOption,
+    StageOption,
+    StoreArgument,
+    StoresOption,
+    TgtOption,
+    on_disk,
+    setting,
+)
+from adaptmt.errors import AdaptmtError
+from adaptmt.storage.places import located, shown
+
+app = typer.Typer(
+    help="Teach a Hugging Face translation model new domains.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+datastore_app = typer.Typer(help="Datastores for nearest-neighbour translation.")
+app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
+data_app = typer.Typer(help="Check your own data, or get the papers'.")
+app.add_typer(data_app, name="data", no_args_is_help=True)
+
+
+@app.command()
+def demo(overrides: OverridesArgument = None) -> None:
+    """Try both methods on the bundled sample."""
+    from adaptmt.cli.run import run
+    from adaptmt.cli.starters import starters
+
+    run(starters() / "jobs/demo.yaml", overrides or [], dry_run=False)
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(callback=on_disk)] = Path()) -> None:
+    """Copy the starter files into FOLDER/jobs and FOLDER/tune_spaces, replacing none."""
+    from adaptmt.cli.starters import init
+
+    init(folder)
+
+
+@app.command()
+def run(
+    job: JobArgument,
+    overrides: OverridesArgument = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count the steps and their space, and run none.")
+    ] = False,
+) -> None:
+    """Run a job, or continue it."""
+    from adaptmt.cli.run import run
+
+    run(job, overrides or [], dry_run)
+
+
+@app.command()
+def sweep(
+    job: JobArgument,
+    space: Annotated[Path, Option(metavar="SPACE.yaml", help="Such as those in tune_spaces/.")],
+    overrides: OverridesArgument = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count the trials and their space, and run none.")
+    ] = False,
+) -> None:
+    """Search for a job's best settings on dev, and write them to best.yaml."""
+    from adaptmt.cli.sweep import sweep
+
+    sweep(job, space, overrides or [], dry_run)
+
+
+@app.command()
+def translate(
+    model: Annotated[str, Option(help=SYSTEM_HELP)],
+    src: OwnSrcOption = None,
+    tgt: OwnTgtOption = None,
+    datastore: StoresOption = None,
+    source: Annotated[
+        Path | None, Option("-i", "--input", help="Standard input by default.", callback=on_disk)
+    ] = None,
+    target: Annotated[
+        Path | None, Option("-o", "--output", help="Standard output by default.", callback=on_disk)
+    ] = None,
+    encoding: EncodingOption = None,
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Write JSON Lines, with the stored pairs behind each output."),
+    ] = False,
+    beam: BeamOption = None,
+    length_penalty: LengthPenaltyOption = None,
+    max_length_ratio: Annotated[
+        float | None, setting("Output tokens for each source token. Below 3, a hard limit.", "3")
+    ] = None,
+    sample: Annotated[bool, setting("Sample instead of searching.", None, "--sample")] = False,
+    temperature: Annotated[float | None, setting("For --sample.", "1")] = None,
+    seed: Annotated[int | None, setting("For --sample.", "0")] = None,
+    precision: PrecisionOption = None,
+    prune: Annotated[
+        float | None,
+        setting("Drop beams this far behind; 0 drops none.", "1.5 with auto precision"),
+    ] = None,
+    method: MethodOption = None,
+    order: OrderOption = None,
+    stage: StageOption = None,
+    run_seed: RunSeedOption = None,
+) -> None:
+    """Translate text, a line for a line."""
+    from adaptmt.cli.translate import translate
+    from adaptmt.serving.choosing import Choice, find_package
+
+    choice = Choice(method, order, stage, run_seed)
+    package = find_package(model, src, tgt, datastore or [], choice).with_settings(
+        beam=beam,
+        length_penalty=length_penalty,
+        max_length_ratio=max_length_ratio,
+        sample=sample or None,
+        temperature=temperature,
+        seed=seed,
+        precision=precision,
+        prune=prune,
+    )
+    translate(package, source, target, encoding, explain)
+
+
+@app.command()
+def export(
+    model: Annotated[str, Argument(metavar="RUN_OR_MODEL", help=SYSTEM_HELP)],
+    out: Annotated[Path, Option(help="A new folder.")],
+    mlflow: Annotated[
+        bool, Option("--mlflow", help="Write a model for `mlflow models serve`.")
+    ] = False,
+    register: Annotated[
+        str | None, Option(metavar="NAME", help="The same, and add it to MLflow's registry.")
+    ] = None,
+    src: OwnSrcOption = None,
+    tgt: OwnTgtOption = None,
+    datastore: StoresOption = None,
+    beam: BeamOption = None,
+    length_penalty: LengthPenaltyOption = None,
+    precision: PrecisionOption = None,
+    method: MethodOption = None,
+    order: OrderOption = None,
+    stage: StageOption = None,
+    run_seed: RunSeedOption = None,
+) -> None:
+    """Write a stage as a Hugging Face folder, or with its datastores as an MLflow model."""
+    from adaptmt.cli.export import export, print_exported
+    from adaptmt.serving.choosing import Choice, find_package
+
+    choice = Choice(method, order, stage, run_seed)
+    package = find_package(model, src, tgt, datastore or [], choice).with_settings(
+        beam=beam, length_penalty=length_penalty, precision=precision
+    )
+    print_exported(package, Path(model), out, export(package, Path(model), out, mlflow, register))
+
+
+@datastore_app.command()
+def build(
+    model: ModelOption,
+    src: SrcOption,
+    tgt: TgtOption,
+    data: Annotated[
+        Path,
+        Option(
+            help="A file of pairs or of target text, or a domain folder, at best with dev pairs. "
+            "Or a datastore, to rebuild it for this model."
+        ),
+    ],
+    out: OutOption,
+    reverse_model: Annotated[
+        str | None, Option(help="Back-translates unlabelled.TGT, which is then the only data.")
+    ] = None,
+    rounds: Annotated[int, Option(help="The most rounds of back-translation.")] = 3,
+    gate: Annotated[bool, Option(help="Without it, one lambda is tuned on dev.")] = True,
+    k: Annotated[int | None, Option(help="Neighbours a token: 32, or 8 without a gate.")] = None,
+    workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Build a datastore from parallel or monolingual text, and fit its gate."""
+    from adaptmt.cli.build import build
+    from adaptmt.data.domain import Domain
+    from adaptmt.data.remote import fetched_data
+    from adaptmt.experiments.job import Resources
+    from adaptmt.experiments.knn_settings import KnnSettings
+
+    knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
+    domain = Domain(fetched_data(data), src, tgt, encoding=encoding, all_for_training=True)
+    build(model, reverse_model, domain, out, knn, Resources(workers))
+
+
+@datastore_app.command()
+def add(
+    store: OwnStoreArgument,
+    source: Annotated[str | None, Option(help="A source sentence.")] = None,
+    target: Annotated[str | None, Option(help="Its translation.")] = None,
+    data: PairsOption = None,
+    model: Annotated[str | None, Option(help="Where the store's model is, if it moved.")] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Add approved translations, such as post-edits."""
+    from adaptmt.cli.datastore import add
+
+    add(store, source, target, data, model, encoding)
+
+
+@datastore_app.command()
+def remove(
+    store: OwnStoreArgument,
+    source: Annotated[str | None, Option(help="The pairs with this source sentence.")] = None,
+    target: Annotated[str | None, Option(help="The pairs with this translation.")] = None,
+    data: PairsOption = None,
+    origin: Annotated[
+        Path | None, Option(help="All that came from this file, which need not exist any more.")
+    ] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Remove pairs, and delete their text from the disk."""
+    from adaptmt.cli.datastore import remove
+
+    remove(store, source, target, data, origin, encoding)
+
+
+@datastore_app.command()
+def info(store: StoreArgument) -> None:
+    """Show a datastore's model, index and origins."""
+    from adaptmt.cli.datastore import info
+
+    info(store)
+
+
+@datastore_app.command()
+def copy(store: StoreArgument, out: OutOption) -> None:
+    """Copy a datastore out of a run, to move or edit it."""
+    from adaptmt.cli.datastore import copy
+
+    copy(store, out)
+
+
+@data_app.command()
+def check(
+    path: Annotated[Path, Argument(help="A file, a domain folder, or a folder of domains.")],
+    src: SrcOption,
+    tgt: TgtOption,
+    dump: Annotated[
+        bool, Option("--dump", help="Write the pairs as they are read, as JSON Lines.")
+    ] = False,
+    model: Annotated[str | None, Option(help="Count what is too long for this model.")] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Report counts, lengths, likely faults, and overlap between splits."""
+    from adaptmt.cli.data import check
+    from adaptmt.data.formats.unit import Sides
+
+    check(path, Sides(src, tgt), encoding, model, dump)
+
+
+@data_app.command()
+def fetch(
+    src: SrcOption,
+    tgt: TgtOption,
+    out: Annotated[Path, Option(help="Gets a folder for each domain.", callback=on_disk)],
+    domain: Annotated[
+        list[str] | None, Option(help="it, koran, law, medical or subtitles. All by default.")
+    ] = None,
+    max_pairs: Annotated[int, Option(min=3, help="A larger domain is sampled.")] = 500_000,
+    api: Annotated[str | None, Option(help="The address of a mirror of the OPUS API.")] = None,
+) -> None:
+    """Download the five domains from OPUS, and split them."""
+    from adaptmt.cli.data import fetch
+    from adaptmt.data.formats.unit import Sides
+
+    fetch(Sides(src, tgt), out, domain or [], max_pairs, api)
+
+
+@app.command()
+def report(output: OutputArgument) -> None:
+    """Write OUTPUT/report.html, and its tables as CSV, Markdown and LaTeX."""
+    from adaptmt.cli.report import report
+
+    report(output)
+
+
+@app.command()
+def ui(output: OutputArgument, port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
+    """Serve MLflow on loopback, and print a link to a ready-made view."""
+    from adaptmt.tracking.dashboard import show
+
+    show(located(output), port)
+
+
+@app.command()
+def prune(
+    output: OutputArgument,
+    latest: Annotated[
+        bool, Option("--latest", help="Keep only what the job that finished last needs.")
+    ] = False,
+    delete: Annotated[bool, Option("--delete", help="Without it, nothing is deleted.")] = False,
+) -> None:
+    """List what no job of an output needs, or delete it."""
+    from adaptmt.cli.prune import prune
+
+    prune(output, latest, delete)
+
+
+def main() -> None:
+    # Imports make a million lasting objects, and looking for garbage among them takes a second.
+    gc.set_threshold(100_000)
+    show_warnings()
+    succeeded = False
+
+    @atexit.register  # before any library's handler, and so run after them
+    def skip_teardown() -> None:
+        """Python would spend more than another second on freeing those objects one by one."""
+        if succeeded:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(0)
+
+    try:
+        app(prog_name="adaptmt")
+    except SystemExit as end:
+        succeeded = not end.code
+        raise
+    except (AdaptmtError, OSError) as error:
+        sys.exit(f"error: {shown(error)}")

@@ -1,0 +1,31 @@
+"""Whether a pair's sides are the wrong way round."""
+
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+from adaptmt.data.locales import plain
+
+ALL_OF_THE_FIRST, THEN_EVERY = 20_000, 101  # a prime, so that no period in the data hides from it
+MARGIN = 5.0  # nats by which each side must prefer the other's language
+MOST_CHARACTERS = 200
+ALIASES = {"nb": "no", "fil": "tl", "iw": "he"}
+
+
+class SwapCheck:
+    def __init__(self, src: str, tgt: str) -> None:
+        self._languages = [ALIASES.get(each, each) for each in (plain(src), plain(tgt))]
+        self._identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
+        self._is_able = len(set(self._languages) & set(self._identifier.nb_classes)) == 2
+        if self._is_able:
+            self._identifier.set_languages(self._languages)
+
+    def takes(self, number: int) -> bool:
+        """Large corpora are sampled, since judging a pair takes far longer than reading it."""
+        return self._is_able and (number < ALL_OF_THE_FIRST or number % THEN_EVERY == 0)
+
+    def is_swapped(self, source: str, target: str) -> bool:
+        return self._lean(source) > MARGIN and self._lean(target) < -MARGIN
+
+    def _lean(self, segment: str) -> float:
+        """Towards the target language."""
+        scores = dict(reversed(self._identifier.rank(segment[:MOST_CHARACTERS])))
+        return scores[self._languages[1]] - scores[self._languages[0]]

@@ -1,0 +1,135 @@
+"""Joining a Ray cluster, or starting a private one. Ray is imported only once that is decided."""
+
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import torch
+
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.executors import environment
+from adaptmt.executors.resources import Node, launchable_nodes
+from adaptmt.experiments.submitted import is_submitted
+from adaptmt.storage.claims import require_badge
+from adaptmt.storage.places import located, shown
+
+CONNECT_SECONDS = 5
+LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it on the head
+
+
+@dataclass(frozen=True)
+class Cluster:
+    is_private: bool = False  # started for this job, on this machine
+    launchable: Sequence[Node] = ()  # every node that its autoscaler may have, if that is known
+
+    def running(self) -> dict[str, Node]:
+        """By id."""
+        import ray
+
+        return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+    def require_sight_of(self, badge: Path) -> None:
+        """From every node that could get work. One that comes later looks before its first part."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
+
+        look = ray.remote(num_cpus=0, max_retries=0)(_look_for)
+        looking = [
+            look.options(scheduling_strategy=OnNode(node, soft=False)).remote(shown(badge))
+            for node, resources in self.running().items()
+            if resources.get("CPU") and not self.is_private
+        ]
+        for each in looking:
+            with suppress(ray.exceptions.RayError):  # a node that has just gone
+                if refusal := ray.get(each):
+                    raise refusal
+
+
+def _look_for(badge: str) -> AdaptmtError | None:
+    try:
+        require_badge(located(badge))
+    except AdaptmtError as error:
+        return error
+    return None
+
+
+@contextmanager
+def connect() -> Iterator[Cluster]:
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield Cluster()  # the caller's own, which stays up
+        return
+    address = environment.cluster_address()
+    with tempfile.TemporaryDirectory(prefix="adaptmt-") as home:
+        daemons = set[psutil.Process]()
+        if address is None:
+            earlier = set(psutil.Process().children())
+            _start_local(Path(home))
+            daemons = set(psutil.Process().children()) - earlier
+        else:
+            _join(address)
+        import ray
+
+        try:
+            launchable = launchable_nodes(LAUNCH_CONFIG.expanduser()) if address else []
+            yield Cluster(address is None, launchable)
+        finally:
+            workers = _children_of(daemons)
+            ray.shutdown()
+            for each in workers:  # one that is still starting would not notice for a while
+                with suppress(psutil.Error):
+                    each.kill()
+
+
+def _children_of(daemons: set[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for each in daemons:
+        with suppress(psutil.Error):
+            found += each.children(recursive=True)
+    return found
+
+
+def _start_local(home: Path) -> None:
+    before = dict(os.environ)
+    os.environ.update(environment.private_settings(home))
+    try:
+        import ray
+
+        # Ray read this one's variable on import, which a calling program may have done earlier.
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+        # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
+        ray.init(
+            "local",
+            num_gpus=torch.cuda.device_count(),
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+        )
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _join(address: str) -> None:
+    require(
+        "://" not in address,
+        f"RAY_ADDRESS is {address}. Set it to the head's HOST:PORT on a node of the cluster, or "
+        "start the job with `ray job submit`.",
+    )
+    import ray
+
+    # A submitted job brings its own code. Otherwise the nodes may not have this package.
+    shipped = None if is_submitted() else {"py_modules": [str(files("adaptmt"))]}
+    try:
+        if address != "auto":  # Ray would retry a dead address for many minutes
+            head = urlsplit(f"//{address}")
+            socket.create_connection((head.hostname, head.port or 0), CONNECT_SECONDS).close()
+        ray.init(address, runtime_env=shipped)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise AdaptmtError(f"cannot join the Ray cluster at {address}: {error}") from None

@@ -1,0 +1,130 @@
+"""Text to tokens and back, for one model and one direction."""
+
+import copy
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.models.batch import Example, Tokens
+from adaptmt.models.families import family_of
+from adaptmt.models.source import ModelSource
+from adaptmt.models.token_ranks import token_ranks
+
+T5_MAX_TOKENS = 512  # its positions are relative, so its config states no limit
+DIGIT = re.compile(r"^(?!<0x).*\d")  # but not in the name of a byte
+NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
+
+
+class Tokenizer:
+    """Loads no weights, so it is also the quick check of a model and its languages."""
+
+    def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
+        from transformers import AutoConfig, AutoTokenizer
+
+        self._model, folder = source.name, source.small_files()
+        with self._blaming_the_model():
+            self.config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self._family = family_of(self.config)
+            self.pretrained: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self._set_direction(src, tgt)
+        self.eos: int = self.config.eos_token_id
+        self.unknown: int = self.pretrained.unk_token_id
+        positions = getattr(self.config, "max_position_embeddings", T5_MAX_TOKENS)
+        self.max_source_tokens: int = positions
+        self.max_target_tokens: int = positions - len(self.start)
+        self._control = set(self.pretrained.all_special_ids)
+
+    def turned(self, src: str, tgt: str) -> "Tokenizer":
+        """The same for another direction, without loading the tokenizer again."""
+        other = copy.copy(self)
+        other._set_direction(src, tgt)
+        return other
+
+    def encode_sources(self, lines: Sequence[str]) -> list[Tokens]:
+        return [self.source_prefix + tokens for tokens in self._encode(self.pretrained, lines)]
+
+    def without_signals(self, source: Tokens) -> Tokens:
+        """An encoded source, less what tells the model its task or language."""
+        return source[len(self.source_prefix) :]
+
+    def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
+        return self._encode(self._signals.target_tokenizer or self.pretrained, lines)
+
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> dict[int, Example]:
+        """The pairs that fit the model, by their index."""
+        sources = self.encode_sources([source for source, _ in pairs])
+        targets = self.encode_targets([target for _, target in pairs])
+        return {
+            index: Example(source, target, self.start)
+            for index, (source, target) in enumerate(zip(sources, targets, strict=True))
+            if len(source) <= self.max_source_tokens and len(target) <= self.max_target_tokens
+        }
+
+    def examples(self, pairs: Iterable[tuple[str, str]]) -> list[Example]:
+        """The pairs that fit the model, of which there must be one."""
+        found = list(self.encode_pairs(list(pairs)).values())
+        require(
+            bool(found), f"all of a domain's {self.src}-{self.tgt} text is too long for the model."
+        )
+        return found
+
+    @cached_property
+    def source_ranks(self) -> Tensor:
+        return token_ranks(self.pretrained, self.eos)
+
+    @cached_property
+    def digit_tokens(self) -> Tensor:
+        """The ids of the target tokens that have a digit in them."""
+        size = getattr(self.config, "tgt_vocab_size", None) or len(self.pretrained)
+        tokens = enumerate(self.pretrained.convert_ids_to_tokens(list(range(size))))
+        found = [id_ for id_, token in tokens if DIGIT.search(token or "")]
+        return torch.tensor(sorted(set(found) - self._control), dtype=torch.long)
+
+    def decode(self, tokens: Tokens, unknown: str = "") -> str:
+        """`unknown` is written for each unknown token."""
+        hidden = self._control - {self.unknown} if unknown else self._control
+        text = self.pretrained.decode(
+            [token for token in tokens if token not in hidden], clean_up_tokenization_spaces=False
+        )
+        if unknown and self.unknown in tokens:
+            text = text.replace(self.pretrained.unk_token, unknown)
+        return " ".join(text.split())
+
+    def _set_direction(self, src: str, tgt: str) -> None:
+        self.src, self.tgt = src, tgt
+        with self._blaming_the_model():
+            self._signals = self._family.signals(self.config, self.pretrained, src, tgt)
+        self.source_prefix: Tokens = self._signals.source_prefix
+        first = getattr(self.config, "decoder_start_token_id", None)
+        first = self.config.pad_token_id if first is None else first
+        # What the decoder is given before it chooses anything.
+        self.start: Tokens = [first, *self._signals.target_prefix]
+
+    @contextmanager
+    def _blaming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except (AdaptmtError, OSError, TypeError, ValueError) as error:
+            raise AdaptmtError(f"model {self._model}: {error}") from None
+
+    def _encode(self, tokenizer: Any, lines: Sequence[str]) -> list[Tokens]:
+        if not lines:
+            return []
+        encoded = tokenizer(
+            [line if line.isascii() else line.translate(NO_BREAK_SPACES) for line in lines],
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_attention_mask=False,
+            verbose=False,
+        )
+        # A `</s>` in the user's text must not end the sentence.
+        return [
+            [*(self.unknown if token in self._control else token for token in tokens), self.eos]
+            for tokens in encoded["input_ids"]
+        ]

@@ -1,0 +1,179 @@
+"""Adding pairs to a datastore and removing them, with nothing encoded twice.
+
+An edit writes the files of the shards that it changes and then the manifest, so an interrupted one
+changes nothing. Only an edit that has succeeded deletes what was there before it.
+"""
+
+import re
+import shlex
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import batched
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from adaptmt.data.text import Pair
+from adaptmt.decoding.translator import Translator
+from adaptmt.errors import require
+from adaptmt.retrieval import indexing, shard
+from adaptmt.retrieval.approximate import Quantizer
+from adaptmt.retrieval.datastore import BY_SHARD, WORK, Datastore, Origin
+from adaptmt.retrieval.projection import transform_of
+from adaptmt.retrieval.sources import Sources
+from adaptmt.retrieval.tensor_files import read_tensor, write_tensors
+from adaptmt.storage.files import exclusively, is_draft, remove
+from adaptmt.storage.paths import children
+
+CPU = torch.device("cpu")
+PAIRS_A_SHARD = 4096
+OUTGROWN = 4  # an index is trained again once it holds this many times the keys it was made for
+# The names that builds and edits give. Anything else in the folder is the user's.
+OUR_NAME = re.compile(
+    r"(shards|sources|codes)/(\d{5}|[\da-f]{8})(\.safetensors)?"
+    r"|(index|sources)(-[\da-f]{8})?\.(faiss|safetensors)"
+)
+
+
+def add_pairs(
+    folder: Path, translator: Translator, pairs: Sequence[Pair], file: str | None = None
+) -> tuple[int, int]:
+    """Return how many were added, and how many were too long. Adding them again does nothing."""
+    with _opened(folder) as store:
+        store.check(translator.model, folder)
+        origin, current, fresh = Origin(file, post_edit=True, real=True), _post_edits(store), []
+        for source, target in pairs:
+            if current.get(source) != (target, origin):
+                current[source] = target, origin
+                fresh.append((source, target))
+        fitting = [fresh[index] for index in translator.tokenizer.encode_pairs(fresh)]
+        if fitting:
+            store = _split_by_shard(folder, store)
+            for some in batched(fitting, PAIRS_A_SHARD):
+                store = _with_shard(folder, store, translator, some, origin)
+            _commit(folder, store)
+        return len(fitting), len(fresh) - len(fitting)
+
+
+def remove_pairs(folder: Path, unwanted: Callable[[Pair, Origin], bool]) -> int:
+    """Return how many were removed."""
+    with _opened(folder) as store:
+        masks = [
+            torch.tensor([not unwanted(pair, origin) for pair in shard.read_pairs(each)]).bool()
+            for each, origin in zip(store.shards, store.origins, strict=True)
+        ]
+        count = sum(int((~kept).sum()) for kept in masks)
+        if count:
+            store = _split_by_shard(folder, store)
+            for number, kept in reversed(list(enumerate(masks))):
+                store = store if kept.all() else _with_only(folder, store, number, kept)
+            _commit(folder, store)
+        return count
+
+
+def _post_edits(store: Datastore) -> dict[str, tuple[str, Origin]]:
+    """Return the newest added translation of each source."""
+    return {
+        source: (target, origin)
+        for folder, origin in zip(store.shards, store.origins, strict=True)
+        if origin.post_edit
+        for source, target in shard.read_pairs(folder)
+    }
+
+
+def _with_shard(
+    folder: Path, store: Datastore, translator: Translator, pairs: Sequence[Pair], origin: Origin
+) -> Datastore:
+    shard.write(new := _new_path(folder, "shards"), translator, pairs)
+    if store.sources or not store.shards:
+        Sources.in_shard(new, translator.tokenizer).save(path := _new_path(folder, "sources"))
+        store = replace(store, sources=(*store.sources, path))
+    if store.index:
+        keys = indexing.chunks_of([new], transform_of(store.space, CPU))
+        indexing.write_codes(path := _new_path(folder, "codes"), Quantizer.load(store.index), keys)
+        store = replace(store, codes=(*store.codes, path))
+    return replace(store, shards=(*store.shards, new), origins=(*store.origins, origin))
+
+
+def _with_only(folder: Path, store: Datastore, number: int, kept: Tensor) -> Datastore:
+    """Replace a shard by one with the pairs where `kept` is true, or by none if there are none."""
+    fields = {name: list(getattr(store, name)) for name in ("origins", *BY_SHARD)}
+    if kept.any():
+        new, old = {name: _new_path(folder, name) for name in BY_SHARD}, store.shards[number]
+        shard.write_part(new["shards"], old, kept)
+        if store.sources:
+            Sources.load(store.sources[number]).only(kept).save(new["sources"])
+        if store.codes:
+            by_token = kept.repeat_interleave(shard.read(old, "lengths"))
+            codes = read_tensor(store.codes[number], "codes")[by_token]
+            write_tensors(new["codes"], {"codes": codes})
+    for name, values in fields.items():
+        if values and not kept.any():
+            del values[number]
+        elif values and name in BY_SHARD:
+            values[number] = new[name]
+    return replace(store, **{name: tuple(values) for name, values in fields.items()})  # type: ignore[arg-type]
+
+
+def _split_by_shard(folder: Path, store: Datastore) -> Datastore:
+    """Format 2 has one file of all the sources, and one of all the codes, which is dropped here."""
+    if store.sources and len(store.sources) != len(store.shards):
+        whole = Sources.load(*store.sources)
+        counts, paths = map(shard.count_pairs, store.shards), _new_paths(folder, "sources", store)
+        for sources, path in zip(whole.split(list(counts)), paths, strict=True):
+            sources.save(path)
+        store = replace(store, sources=paths)
+    return store if store.codes else replace(store, index=None)
+
+
+def _commit(folder: Path, store: Datastore) -> None:
+    store = replace(store, size=shard.count_keys(store.shards))
+    report = store.index_report
+    if store.size <= indexing.MAX_EXACT_KEYS:
+        store = replace(store, index=None, codes=(), index_report=None)
+    elif not (store.index and report) or store.size > OUTGROWN * report.keys:
+        index = folder.resolve() / f"index-{uuid.uuid4().hex[:8]}.faiss"
+        sample = indexing.sample_of(store.shards, store.size)
+        store = indexing.indexed(store, sample, index, _new_paths(folder, "codes", store))
+    store.save(folder)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[Datastore]:
+    require(
+        all(each.is_relative_to(folder.resolve()) for each in Datastore.open(folder).paths),
+        f"{folder} belongs to a run, whose steps never change. Edit a copy: adaptmt datastore "
+        f"copy {shlex.quote(str(folder))} --out NEW_DIR",
+    )
+    with exclusively(folder / ".lock", f"another command is editing {folder}. Wait for it."):
+        # Only the strict way reports a fault of the disk, after which no two paths would be equal.
+        folder = folder.resolve(strict=True)
+        store, spared = Datastore.open(folder), _our_files(folder)
+        store.require_whole(folder)
+        try:
+            yield store
+            spared = set()
+        finally:
+            for path in _our_files(folder) - spared - set(Datastore.open(folder).paths):
+                remove(path)
+
+
+def _our_files(folder: Path) -> set[Path]:
+    found = (x for each in (folder, *map(folder.joinpath, BY_SHARD)) for x in children(each))
+    names = {each: each.relative_to(folder) for each in found}
+    return {
+        path
+        for path, name in names.items()
+        if OUR_NAME.fullmatch(name.as_posix()) or name == Path(WORK) or is_draft(name)
+    }
+
+
+def _new_path(folder: Path, kind: str) -> Path:
+    return folder.resolve() / kind / f"{uuid.uuid4().hex[:8]}{BY_SHARD[kind]}"
+
+
+def _new_paths(folder: Path, kind: str, store: Datastore) -> tuple[Path, ...]:
+    return tuple(_new_path(folder, kind) for _ in store.shards)

@@ -1,0 +1,83 @@
+"""A datastore loaded for search."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.approximate import ApproximateIndex
+from adaptmt.retrieval.datastore import Datastore
+from adaptmt.retrieval.exact import ExactIndex
+from adaptmt.retrieval.indexing import chunks_of
+from adaptmt.retrieval.projection import transform_of
+from adaptmt.retrieval.sources import Sources
+from adaptmt.retrieval.tensor_files import require_sound
+
+# A GPU scans this many unit vectors itself, so that no step waits for FAISS and the host.
+MAX_SCANNED_KEYS = {"cpu": 0, "cuda": 2_000_000}
+
+
+class Neighbours(NamedTuple):
+    """All are [queries, k], nearest first."""
+
+    distances: Tensor
+    ids: Tensor
+    tokens: Tensor
+
+
+class Retriever:
+    def __init__(
+        self, datastore: Datastore, device: torch.device, vocabulary_size: int = 2**31 - 1
+    ) -> None:
+        self.datastore, self.device, shards = datastore, device, datastore.shards
+        targets = (shard.read_targets(each, vocabulary_size) for each in shards)
+        self.values, lengths = (torch.cat(each).to(device) for each in zip(*targets, strict=True))
+        self._pairs = torch.repeat_interleave(lengths)
+        self._keys = [shard.mapped_keys(each) for each in shards]
+        self._starts = torch.tensor([0, *map(len, self._keys)]).cumsum(0)
+        self._transform = transform_of(datastore.space, device)
+        self._index = self._load_index()
+
+    def _load_index(self) -> ExactIndex | ApproximateIndex:
+        store = self.datastore
+        chunks = (each.to(self.device) for each in chunks_of(store.shards, self._transform))
+        if not store.index:
+            return ExactIndex(torch.cat(list(chunks)))
+        if store.space and store.size <= MAX_SCANNED_KEYS[self.device.type]:
+            return ExactIndex(torch.cat([each.half() for each in chunks]), torch.float16)
+        index = ApproximateIndex(store.index, store.codes, self.device)
+        require_sound(index.size == len(self.values), store.index, "the number of keys")
+        return index
+
+    @cached_property
+    def eos(self) -> int:
+        return int(self.values[-1])
+
+    @cached_property
+    def sources(self) -> Sources:
+        found = Sources.joined(map(Sources.load, self.datastore.sources))
+        return replace(found, signatures=found.signatures.to(self.device))
+
+    def keys_at(self, ids: Tensor) -> Tensor:
+        """Return the decoder states that these keys were made from."""
+        numbers = torch.bucketize(ids := ids.cpu(), self._starts, right=True) - 1
+        places = zip(numbers.tolist(), (ids - self._starts[numbers]).tolist(), strict=True)
+        found = np.stack([self._keys[number][row] for number, row in places])
+        return torch.from_numpy(found).to(self.device).float()
+
+    def search(self, states: Tensor, k: int) -> Neighbours:
+        distances, ids = self._index.search(self._transform(states), k)
+        return Neighbours(distances, ids, self.values[ids].long())
+
+    def pairs_of(self, ids: Tensor) -> Tensor:
+        """The number of the pair that each key came from, counted over all the shards."""
+        return self._pairs[ids].long()
+
+    def tokens_before(self, ids: Tensor, count: int) -> Tensor:
+        """[..., count], latest first. An end of sentence comes before each pair's first token."""
+        steps = torch.arange(1, count + 1, device=ids.device)
+        return self.values.take((ids[..., None] - steps).clamp(min=-1))

@@ -1,0 +1,53 @@
+"""All that decides a translation: a model, a direction, datastores and settings."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.errors import AdaptmtError
+from adaptmt.models.source import ModelSource
+from adaptmt.storage.files import read_manifest, write_json
+
+FORMAT = 1
+MANIFEST = "adaptmt.json"
+IN_MLFLOW = Path("data/model")  # where an MLflow model holds its export
+
+
+@dataclass(frozen=True)
+class Package:
+    model: ModelSource
+    src: str
+    tgt: str
+    datastores: tuple[Path, ...] = ()
+    decode: DecodeSettings = field(default_factory=DecodeSettings)
+    seed: int = 0  # for sampling
+    origin: str | None = None  # in words, if a job made it
+
+    @classmethod
+    def open(cls, folder: Path) -> Package:
+        """From the folder of an export."""
+        stored = read_manifest(folder / MANIFEST, FORMAT)
+        try:
+            return cls(
+                ModelSource.find(str(folder)),
+                datastores=tuple(folder / each for each in stored["datastores"]),
+                decode=DecodeSettings(**stored["decode"]),
+                **{key: stored[key] for key in ("src", "tgt", "seed", "origin")},
+            )
+        except (KeyError, TypeError) as error:
+            raise AdaptmtError(f"{folder / MANIFEST} is damaged: {error!r}") from None
+
+    def save(self, folder: Path) -> None:
+        """The model and the datastores are in `folder` already."""
+        stores = [each.relative_to(folder).as_posix() for each in self.datastores]
+        fields = {key: value for key, value in asdict(self).items() if key != "model"}
+        write_json(folder / MANIFEST, {"format": FORMAT} | fields | {"datastores": stores})
+
+    def with_settings(self, **settings: Any) -> Package:
+        """Of `seed` and the `decode` keys. None leaves one as it is."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        seed, known = given.pop("seed", self.seed), asdict(self.decode)
+        if unknown := given.keys() - known.keys():
+            raise AdaptmtError(f"unknown setting {min(unknown)!r}. There are: {', '.join(known)}.")
+        return replace(self, decode=replace(self.decode, **given), seed=seed)

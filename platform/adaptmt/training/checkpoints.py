@@ -1,0 +1,59 @@
+"""The state of an unfinished stage."""
+
+import errno
+import logging
+import pickle
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import torch
+from torch import nn
+
+from adaptmt.storage.access import send
+from adaptmt.storage.files import atomic
+from adaptmt.storage.paths import exists
+
+History = list[dict[str, float]]  # a row for each finished step
+
+log = logging.getLogger(__name__)
+
+
+def save(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, history: History
+) -> None:
+    # Given a path, torch would not say why a write failed.
+    with atomic(path) as draft, draft.open("wb") as file:
+        torch.save([network.state_dict(), optimizer.state_dict(), history], file)
+    send(path)
+
+
+def restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, most: int) -> History:
+    """Load the checkpoint, if there is a sound one of at most `most` steps, and return those."""
+    try:
+        if not (exists(path) and _is_sound(path)):
+            return []
+        weights, moments, history = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, pickle.UnpicklingError) as error:
+        # Starting again would overwrite a checkpoint that the next try may well read.
+        raise OSError(f"cannot read the checkpoint {path}: {error}") from None
+    if len(history) > most:
+        return []
+    network.load_state_dict(weights)
+    optimizer.load_state_dict(moments)
+    return history
+
+
+def _is_sound(path: Path) -> bool:
+    """Check the checksums, which torch does not read. A fault of the disk is raised."""
+    try:
+        with ZipFile(path) as archive:
+            if name := archive.testzip():
+                raise BadZipFile(f"{name} fails its checksum")
+    except (BadZipFile, EOFError, OSError, RuntimeError, UnicodeError) as error:
+        # zipfile reports some failed reads as damage, and a damaged offset as an invalid seek.
+        cause = error.__context__ if isinstance(error, BadZipFile) else error
+        if isinstance(cause, OSError) and cause.errno != errno.EINVAL:
+            raise cause from None
+        log.warning("%s is damaged, so its stage starts again: %s", path, error)
+        return False
+    return True

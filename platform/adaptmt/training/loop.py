@@ -1,0 +1,137 @@
+"""The one training loop. It uses DDP when a process group has been set up."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from adaptmt.decoding.precision import compute_dtype
+from adaptmt.errors import require
+from adaptmt.models.network import Network
+from adaptmt.training import checkpoints
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.terms import Method, Term
+
+
+class Objective(nn.Module):
+    """DDP expects one forward call a backward pass, so all the terms run inside this one."""
+
+    def __init__(self, network: Network, terms: Sequence[Term]) -> None:
+        super().__init__()
+        self.network, self.terms = network, terms
+
+    def forward(self, step: int, batch: int) -> dict[str, Tensor]:
+        found = {k: v for term in self.terms for k, v in term(self.network, step, batch).items()}
+        total = torch.stack([loss.weight * loss.value for loss in found.values()]).sum()
+        return {"total": total} | {name: loss.value.detach() for name, loss in found.items()}
+
+
+def rank_and_workers() -> tuple[int, int]:
+    if distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+def train(
+    network: Network,
+    method: Method,
+    settings: TrainSettings,
+    seed: int,
+    checkpoint: Path,
+    on_step: Callable[[int], None] = lambda finished: None,
+    pause_at: int | None = None,
+) -> checkpoints.History:
+    """Train in place, from the checkpoint if there is one, and return each step's losses.
+
+    A pause leaves a checkpoint, from which a later call goes on as if there had been none.
+    """
+    last = pause_at or settings.steps
+    rank, workers = rank_and_workers()
+    require(workers <= settings.batches_per_step, "there are more workers than batches in a step.")
+    if settings.dropout is not None:
+        network.set_dropout(settings.dropout)
+    optimizer = torch.optim.Adam(network.parameters(), betas=settings.adam_betas, fused=True)
+    history = checkpoints.restore(checkpoint, network, optimizer, last)
+    objective: nn.Module = Objective(network, method.terms).train()
+    if workers > 1:
+        _require_same_step(len(history), network.device)
+        objective = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+
+    saved_at = time.monotonic()
+    for step in range(len(history), last):
+        row = _backpropagate(objective, network.device, settings, seed, step)
+        gradients = [p.grad for p in network.parameters() if p.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
+        require(
+            math.isfinite(row["total"] + float(norm)),
+            f"the loss is not finite at step {step + 1}. Try a lower train.learning_rate.",
+        )
+        nn.utils.clip_grads_with_norm_(network.parameters(), settings.max_gradient_norm, norm)
+        optimizer.param_groups[0]["lr"] = settings.rate_at(step)
+        optimizer.step()
+        optimizer.zero_grad()
+        method.after_step()
+        if (count := step + 1 - settings.steps + method.averaged_steps) > 0:
+            _add_to_mean(optimizer, count)
+        history.append(row)
+        if rank == 0:
+            is_due = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes
+            if is_due or len(history) == pause_at:
+                checkpoints.save(checkpoint, network, optimizer, history)
+                saved_at = time.monotonic()
+            on_step(len(history))
+    if method.averaged_steps and not pause_at:
+        for weight, state in optimizer.state.items():
+            weight.detach().copy_(state["mean"])
+    require(
+        all(weight.isfinite().all() for weight in network.parameters()),
+        f"the weights are not finite after step {last}. Try a lower train.learning_rate.",
+    )
+    network.eval()
+    return history
+
+
+def _require_same_step(step: int, device: torch.device) -> None:
+    """A network file system may show one worker an older checkpoint than the others."""
+    bounds = torch.tensor([step, -step], device=device)
+    distributed.all_reduce(bounds, distributed.ReduceOp.MAX)
+    if bounds.sum():
+        raise RuntimeError("the workers of a stage read different checkpoints")
+
+
+def _add_to_mean(optimizer: torch.optim.Optimizer, count: int) -> None:
+    """The running mean lies in the optimiser's state, and so is in every checkpoint."""
+    for weight, state in optimizer.state.items():
+        if count == 1:
+            state["mean"] = weight.detach().clone()
+        else:
+            state["mean"].lerp_(weight.detach(), 1 / count)
+
+
+def _backpropagate(
+    objective: nn.Module, device: torch.device, settings: TrainSettings, seed: int, step: int
+) -> dict[str, float]:
+    """Run this worker's batches, leaving the whole step's gradient on every worker."""
+    rank, workers = rank_and_workers()
+    dtype = compute_dtype(settings.precision, device)
+    batches = range(rank, settings.batches_per_step, workers)
+    totals: dict[str, Tensor] = {}
+    for batch in batches:
+        # Dropout follows the batch, and not the worker that happens to get it.
+        torch.manual_seed(random.Random(f"{seed} dropout {step} {batch}").getrandbits(63))
+        hold_back = isinstance(objective, DistributedDataParallel) and batch != batches[-1]
+        with objective.no_sync() if hold_back else nullcontext():  # type: ignore[operator]
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                found = objective(step, batch)
+            (found["total"] * workers).backward()  # DDP averages, and the shares must add up
+        totals = {name: totals.get(name, 0) + value.detach() for name, value in found.items()}
+    summed = torch.stack(list(totals.values()))
+    if workers > 1:
+        distributed.all_reduce(summed)
+    return dict(zip(totals, summed.tolist(), strict=True))

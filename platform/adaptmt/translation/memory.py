@@ -1,0 +1,114 @@
+"""Datastores as a translation memory: exact matches, and fuzzy ones that an output has copied."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain
+from typing import NamedTuple
+
+from torch import Tensor
+
+from adaptmt.data.text import Pair
+from adaptmt.decoding.translator import Translator
+from adaptmt.retrieval import shard
+from adaptmt.retrieval.datastore import Origin
+from adaptmt.retrieval.forcing import log_likelihoods
+from adaptmt.retrieval.retriever import Retriever
+from adaptmt.retrieval.scorer import RetrievalScorer
+from adaptmt.retrieval.sources import Sources, signatures
+from adaptmt.translation.contrast import rivals_of, shortfalls
+from adaptmt.translation.pipeline import Rivals
+from adaptmt.translation.segmenting import sentences_of
+from adaptmt.translation.words import FUZZY_MATCH, Comparison
+
+CANDIDATES, LEAST_SIMILARITY = 4, 0.2  # by signature; these are then compared word by word
+
+
+class Match(NamedTuple):
+    pair: Pair
+    origin: Origin
+    retriever: Retriever
+
+
+class _StoredPairs:
+    """One datastore's text, numbered over all its shards."""
+
+    def __init__(self, retriever: Retriever, translator: Translator) -> None:
+        store, self._retriever = retriever.datastore, retriever
+        by_shard = [shard.read_pairs(each) for each in store.shards]
+        self._pairs, self._ends = [*chain(*by_shard)], [*accumulate(map(len, by_shard))]
+        self.real: dict[str, list[int]] = defaultdict(list)
+        for origin, pairs, end in zip(store.origins, by_shard, self._ends, strict=True):
+            for number, (source, _) in enumerate(pairs if origin.real else (), end - len(pairs)):
+                self.real[source].append(number)
+        unsaved = (Sources.in_shard(each, translator.tokenizer) for each in store.shards)
+        self._sources = retriever.sources if store.sources else Sources.joined(unsaved)
+
+    def __getitem__(self, number: int) -> Match:
+        origin = self._retriever.datastore.origins[bisect_right(self._ends, number)]
+        return Match(self._pairs[number], origin, self._retriever)
+
+    def closest(self, signature: Tensor) -> list[Pair]:
+        found = self._sources.closest(signature, CANDIDATES).items()
+        return [self._pairs[number] for number, alike in found if alike >= LEAST_SIMILARITY]
+
+
+class TranslationMemory:
+    """It reads all the text at once, so an edit that deletes a file does not disturb it."""
+
+    def __init__(self, scorer: RetrievalScorer) -> None:
+        self._translator, self._tokenizer = scorer.translator, scorer.translator.tokenizer
+        self._stores = {each: _StoredPairs(each, scorer.translator) for each, _ in scorer.stores}
+        self.scorer, self.cautious_scorer = scorer, replace(scorer, cautious=True)
+
+    def at(self, retriever: Retriever, number: int) -> Match:
+        return self._stores[retriever][number]
+
+    def exact(self, texts: Iterable[str]) -> dict[str, str]:
+        """Return the stored translation of each text that is a real pair's source."""
+        return {text: match.pair[1] for text in texts if (match := self.exact_match(text))}
+
+    def exact_match(self, text: str) -> Match | None:
+        """The newest post-edit wins. Otherwise the last datastore's commonest translation does.
+
+        Of equally common ones, it is the one that the model finds likeliest per token.
+        """
+        by_store = [[x[number] for number in x.real.get(text, ())] for x in self._stores.values()]
+        if post_edits := [each for each in chain(*by_store) if each.origin.post_edit]:
+            return post_edits[-1]
+        matches = next(filter(None, reversed(by_store)), [])
+        counts = Counter(each.pair for each in matches)
+        tied = {x.pair: x for x in matches if counts[x.pair] == counts.most_common(1)[0][1]}
+        if len(tied) < 2:
+            return next(iter(tied.values()), None)
+        examples = self._tokenizer.examples(tied)
+        means = [float(each.mean()) for each in log_likelihoods(self._translator, examples)]
+        return [*tied.values()][means.index(max(means))]
+
+    def like_paragraphs(self, paragraphs: Sequence[str]) -> list[str]:
+        """Return those whose every sentence is a fuzzy match of that in one stored source."""
+
+        def is_like(paragraph: str, stored: str) -> bool:
+            ours, theirs = (sentences_of(x, self._tokenizer.src) for x in (paragraph, stored))
+            overlaps = (Comparison(*each).overlap for each in zip(ours, theirs, strict=False))
+            return len(ours) == len(theirs) and min(overlaps) >= FUZZY_MATCH
+
+        found = zip(paragraphs, self._candidates(paragraphs), strict=True)
+        return [text for text, pairs in found if any(is_like(text, x) for x, _ in pairs)]
+
+    def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
+        found = zip(outputs.items(), self._candidates([*outputs]), strict=True)
+        return {text: rivals_of(text, output, pairs) for (text, output), pairs in found}
+
+    def shortfalls(
+        self, outputs: Mapping[str, str], rivals: Mapping[str, Rivals]
+    ) -> dict[str, float]:
+        return shortfalls(self._translator, outputs, rivals)
+
+    def _candidates(self, texts: Sequence[str]) -> list[list[Pair]]:
+        encoded = map(self._tokenizer.without_signals, self._tokenizer.encode_sources(texts))
+        return [
+            [pair for store in self._stores.values() for pair in store.closest(signature)]
+            for signature in signatures(list(encoded))
+        ]
