@@ -24,6 +24,7 @@ from adaptmt.decoding.precision import default_device
 from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.methods.scd import ScdSettings, ScdTerms
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
 from adaptmt.models.layers import GPU_ATTENTION
@@ -36,11 +37,12 @@ from adaptmt.retrieval.projection import LdaProjection
 from adaptmt.retrieval.retriever import Retriever
 from adaptmt.retrieval.scorer import RetrievalScorer
 from adaptmt.retrieval.sources import Sources
+from adaptmt.storage.location import Location
 from adaptmt.training import loop
 from adaptmt.training.batches import Batches, OldBatches
-from adaptmt.training.settings import ScdSettings, TrainSettings
-from adaptmt.training.teaching import Lesson, sentence_features
-from adaptmt.training.terms import Method, Replay, Supervised
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.teacher_cache import TeacherCache, sentence_features
+from adaptmt.training.terms import Objective, Supervised
 from harness import Side, Tally, compare
 from peers.padded import source_inputs
 from peers.recipe import Recipe
@@ -178,18 +180,20 @@ class Train:
         self._recipe = Recipe(self._student, rival, self._scale.training)
 
     def by_ours(self) -> None:
-        loop.train(self._network, self._method, self._scale.training, 0, Path("no checkpoint"))
+        loop.train(
+            self._network, self._objective, self._scale.training, 0, Location(Path("no checkpoint"))
+        )
 
     def prepare_ours(self) -> None:
         teacher, settings, scd = translator_of(self._student), self._scale.training, ScdSettings()
         self._network, taught = teacher.model.network, map(teacher.states, self._old)
-        lessons = [
-            Lesson(examples, states, sentence_features(states, scd.feature))
+        caches = [
+            TeacherCache(examples, states, sentence_features(states, scd.feature))
             for examples, states in zip(self._old, taught, strict=True)
         ]
         head = frozen_copy(self._network.head, teacher.device, torch.bfloat16)
-        replay = Replay(lessons, OldBatches(self._old, scd.replay_ratio, settings, 0), head, scd)
-        self._method = Method([Supervised(Batches(self._new, settings, 0)), replay])
+        replay = ScdTerms(caches, OldBatches(self._old, scd.replay_ratio, settings, 0), head, scd)
+        self._objective = Objective([Supervised(Batches(self._new, settings, 0)), replay])
 
 
 def warm_then_timed(side: Side, name: str, method: str, *arguments: Any) -> Tally:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Annotated
 
@@ -16,48 +16,72 @@ import torch
 import typer
 from torch import distributed
 
-from adaptmt.executors.teams import Team, teams_for
-from adaptmt.experiments.job_file import load_job
-from adaptmt.experiments.plans.job import plan_job
-from adaptmt.experiments.scheduler import Wave, execute, unfinished
-from adaptmt.experiments.step import Lane, Part
-from adaptmt.experiments.store import RESULTS, Store
-from adaptmt.experiments.summary import write_results
+from adaptmt.runs.job_file import load_job
+from adaptmt.runs.plan import plan_job
+from adaptmt.runs.recording import record_end, record_start
+from adaptmt.runs.records import RESULTS
 from adaptmt.storage.files import read_json_lines
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.scheduler import Scheduler, Submission
+from adaptmt.workflow.task import LeasedTask
 from harness import Tally, compare
 
 WORKERS = 2
 
 
+class BareExecutor:
+    """Single-thread processes that live as long as the job, and take tasks in the same order."""
+
+    workers = WORKERS
+
+    def __init__(self, pool: ProcessPoolExecutor, folder: str) -> None:
+        self._pool, self._folder = pool, folder
+        self._waiting: list[tuple[Submission, LeasedTask]] = []
+        self._running: dict[Future, str] = {}
+
+    def submit(self, submissions: Sequence[Submission]) -> None:
+        self._waiting += [(each, task) for each in submissions for task in each.tasks]
+        self._waiting.sort(key=lambda each: each[0].priority)
+
+    def wait(self, seconds: float) -> dict[str, None]:
+        while self._waiting and len(self._running) < WORKERS:
+            step, task = self._waiting[0]
+            size = min(WORKERS, task.task.workers) if step.rivals == 1 else 1
+            if len(self._running) + size > WORKERS:
+                break
+            for rank in range(size):
+                meeting = f"{self._folder}/{step.name}"
+                self._running[self._pool.submit(_run, task, meeting, rank, size)] = step.name
+            del self._waiting[0]
+        done = wait(self._running, seconds, FIRST_COMPLETED).done
+        names = {each.result() or self._running.pop(each) for each in done}
+        return dict.fromkeys(names - {*self._running.values(), *(x.name for x, _ in self._waiting)})
+
+    def stand_down(self) -> None:
+        pass
+
+
+def _run(task: LeasedTask, meeting: str, rank: int, size: int) -> None:
+    if size > 1:
+        store = distributed.FileStore(meeting, size)
+        distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
+    task.run(is_leader=rank == 0)
+    if size > 1:
+        distributed.destroy_process_group()
+
+
 def run_bare(job: Path, overrides: Sequence[str]) -> None:
-    """Single-thread processes that live as long as the job, with no Ray and no MLflow."""
+    """Run a job with no Ray and no MLflow."""
     plan = plan_job(load_job(job, overrides))
-    store, context = Store(plan.job.output), multiprocessing.get_context("spawn")
-
-    def run(lane: Lane, wave: Wave) -> None:
-        parts = sorted(unfinished(wave), key=lambda part: -part.size)
-        with tempfile.TemporaryDirectory() as folder:
-            if lane is Lane.TRAIN:
-                teams = teams_for(parts, min(WORKERS, sum(part.workers for part in parts)))
-                running = [pool.submit(_train, x, rank, folder) for x in teams for rank in x.ranks]
-            else:
-                running = [pool.submit(Part.run, part) for part in parts]
-            for each in running:
-                each.result()
-
-    with ProcessPoolExecutor(WORKERS, context, torch.set_num_threads, (1,)) as pool:
-        for known in plan.unfolding(store):
-            list(execute(known.steps, store, run, WORKERS))
-    write_results(plan.as_far_as_known(store), store)
-
-
-def _train(team: Team, rank: int, folder: str) -> None:
-    size, place = len(team.ranks), team.ranks.index(rank)
-    meeting = distributed.FileStore(f"{folder}/{team.ranks[0]}", size)
-    distributed.init_process_group("gloo", store=meeting, rank=place, world_size=size)
-    for part in team.parts:
-        part.work(part.target) if place else part.run()
-    distributed.destroy_process_group()
+    store, context = ArtifactStore(plan.job.output), multiprocessing.get_context("spawn")
+    record = record_start(job.stem, plan, store)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(WORKERS, context, torch.set_num_threads, (1,)) as pool,
+    ):
+        executor = BareExecutor(pool, folder)
+        list(Scheduler(store, lambda: executor).run(each.goals(store) for each in plan.runs))
+    record_end(record, plan.as_far_as_known(store), store)
 
 
 def timed(name: str, command: Sequence[str], cpus: int) -> Tally:

@@ -18,13 +18,18 @@ from adaptmt.decoding.precision import default_device, in_floats
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.evaluation.scores import score
+from adaptmt.methods import scd
+from adaptmt.methods.scd import ScdSettings
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
-from adaptmt.training import loop, methods
+from adaptmt.storage.location import Location
+from adaptmt.training import loop
 from adaptmt.training.batches import Batches
-from adaptmt.training.example_files import Stored
-from adaptmt.training.settings import ScdSettings, TrainSettings
-from adaptmt.training.teaching import Lesson
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.student import Student
+from adaptmt.training.teacher_cache import TeacherCache
+from adaptmt.training.terms import Objective
 from domains import domains_in
 from harness import Side, Tally, compare
 from peers import trainer
@@ -38,12 +43,12 @@ class Learner:
         self.direction, self.settings = (domains[0].src, domains[0].tgt), settings
         self.model = self._load(model)
         self.examples = self.model.tokenizer.examples(x for each in domains for x in each.train)
-        self.student = methods.Student(self.model, Batches(self.examples, settings, 0))
+        self.student = Student(self.model, Batches(self.examples, settings, 0))
         self.scratch = tempfile.TemporaryDirectory()
 
     def fine_tune(self) -> tuple[int, int]:
         """Returns the sentences and the target tokens that it trained on."""
-        self._train(methods.finetune(self.student))
+        self._train(self.student.fine_tuning())
         steps = map(self.student.batches.draw, range(self.settings.steps))
         seen = [example for step in steps for batch in step for example in batch]
         return len(seen), sum(len(each.target) for each in seen)
@@ -57,11 +62,15 @@ class Learner:
         precision = in_floats(self.settings.precision, default_device())
         teachers = [Translator(each, precision) for each in (self.model, self._load(new_domain))]
         for number, pairs in enumerate(old):
-            files.append([Stored(Path(self.scratch.name, str(number)), *self.direction)])
-            Lesson.prepare(pairs, teachers[0], teachers[1], "mean").save(files[-1][0].path)
+            files.append(
+                [ExampleFile(Location(Path(self.scratch.name, str(number))), *self.direction)]
+            )
+            TeacherCache.prepare(pairs, teachers[0], teachers[1], "mean").save(
+                files[-1][0].location.path
+            )
         del teachers
         seconds = time.perf_counter() - started
-        self._train(methods.scd(self.student, files, ScdSettings()))
+        self._train(scd.objective(self.student, files, ScdSettings()))
         return seconds
 
     def scd_by_recipe(self, new_domain: str, old: Sequence[list[Pair]]) -> None:
@@ -78,9 +87,9 @@ class Learner:
     def _load(self, model: str) -> Model:
         return Model(ModelSource.find(model), *self.direction)
 
-    def _train(self, method: methods.Method) -> None:
-        checkpoint = Path(self.scratch.name, "checkpoint")
-        loop.train(self.model.network, method, self.settings, 0, checkpoint)
+    def _train(self, objective: Objective) -> None:
+        checkpoint = Location(Path(self.scratch.name, "checkpoint"))
+        loop.train(self.model.network, objective, self.settings, 0, checkpoint)
 
 
 def main(

@@ -29,7 +29,7 @@ import tiny_models  # noqa: E402
 from adaptmt.decoding.translator import Translator  # noqa: E402
 from adaptmt.models.model import Model  # noqa: E402
 from adaptmt.models.source import ModelSource  # noqa: E402
-from adaptmt.storage.places import located  # noqa: E402
+from adaptmt.storage.location import locate  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
@@ -43,6 +43,11 @@ SLOWEST_FILES = {"test_cluster", "test_jobs_on_ray", "test_sweep_on_ray", "test_
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no core is idle at the end."""
     items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["ADAPTMT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -92,7 +97,7 @@ def bucket(s3, tmp_path, monkeypatch):
 @pytest.fixture(params=["folder", "s3"])
 def output(request, tmp_path):
     top = tmp_path if request.param == "folder" else request.getfixturevalue("bucket")
-    return located(f"{top}/my output")
+    return locate(f"{top}/my output")
 
 
 @pytest.fixture
@@ -100,8 +105,7 @@ def without_ray(monkeypatch):
     """Commands do their steps in this process."""
     import in_process
 
-    runner = property(lambda workers: in_process.Runner(workers.store))
-    monkeypatch.setattr("adaptmt.cli.execution.Workers.runner", runner)
+    monkeypatch.setattr("adaptmt.cli.workers.Workers._launch", lambda _: in_process.Executor())
 
 
 @pytest.fixture(scope="session")

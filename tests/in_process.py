@@ -1,13 +1,15 @@
 """Running a whole job in this process. Starting Ray for each one would take minutes in all."""
 
-from types import SimpleNamespace
+import pickle
+from types import MappingProxyType, SimpleNamespace
 
-from adaptmt.experiments.errands import Dispatcher
-from adaptmt.experiments.job_file import load_job
-from adaptmt.experiments.plans.job import plan_job
-from adaptmt.experiments.scheduler import execute, unfinished
-from adaptmt.experiments.store import Store
-from adaptmt.experiments.summary import write_results
+from adaptmt.decoding.precision import default_device, native_precisions
+from adaptmt.errors import AdaptmtError
+from adaptmt.runs.job_file import load_job
+from adaptmt.runs.plan import plan_job
+from adaptmt.runs.recording import record_end, record_start
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.scheduler import Scheduler
 from shell import ROOT
 
 QUICK = [
@@ -28,36 +30,65 @@ def plan(*overrides, file="scd.yaml"):
     return plan_job(load_job(ROOT / "jobs" / file, [*QUICK, *overrides]))
 
 
-class Runner:
-    """Parts travel as they do to a worker, and see only what it would see of an output in S3."""
+class Executor:
+    """Tasks travel as they do to a worker, and see only what it would see of an output in S3."""
 
-    workers = 1
+    workers, progress = 1, MappingProxyType({})
 
-    def __init__(self, store):
-        self._dispatcher = Dispatcher(store, shares_disk=True)
+    def __init__(self):
+        self.waiting = []
 
-    def __call__(self, lane, wave):
-        for part in unfinished(wave):
-            self._dispatcher.errand(part).run()
+    def hardware(self):
+        return [{"device": "this process", "precisions": native_precisions(default_device())}]
+
+    def submit(self, submissions):
+        self.waiting = sorted([*self.waiting, *submissions], key=lambda each: each.priority)
+
+    def wait(self, seconds):
+        submission = self.waiting.pop(0)
+        try:
+            self.run_step(submission)
+        except AdaptmtError as error:
+            return {submission.name: error}
+        return {submission.name: None}
+
+    def run_step(self, submission):
+        for each in submission.tasks:
+            self.run_task(pickle.loads(pickle.dumps(each)))
+
+    def run_task(self, leased):
+        leased.run()
+
+    def stand_down(self):
+        pass
 
 
-def finish(agenda, store):
-    for steps in agenda:
-        list(execute(steps, store, Runner(store)))
+def needing(*lists):
+    yield from lists
+
+
+def follow(goals, store, executor=None):
+    """Returns the steps that it committed."""
+    executor = executor or Executor()
+    return [step for each in Scheduler(store, lambda: executor).run(goals) for step in each]
+
+
+def finish(steps, store, executor=None):
+    return follow([needing(steps)], store, executor)
 
 
 def run(*overrides, file="scd.yaml"):
     planned = plan(*overrides, file=file)
-    store = Store(planned.courses[0].job.output)
-    finish((each.steps for each in planned.unfolding(store)), store)
+    store = ArtifactStore(planned.job.output)
+    record = record_start("job", planned, store)
+    follow((each.goals(store) for each in planned.runs), store)
     planned = planned.as_far_as_known(store)
-    rows, summary = write_results(planned, store)
-    return SimpleNamespace(
-        plan=planned, output=store.output, root=store.root, rows=rows, summary=summary
-    )
+    rows, summary = record_end(record, planned, store)
+    paths = {"output": store.output.local, "root": store.root.local}
+    return SimpleNamespace(plan=planned, store=store, rows=rows, summary=summary, **paths)
 
 
 def final(done, method):
-    """The last stage of a method's first course."""
-    course = next(each for each in done.plan.courses if each.method == method)
-    return course.systems[max(course.systems)].weights
+    """The last stage of a method's first run."""
+    run = next(each for each in done.plan.runs if each.method == method)
+    return run.systems[max(run.systems)].weights

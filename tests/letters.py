@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from adaptmt.experiments.step import Part, Step
-from adaptmt.experiments.store import summary_of
+from adaptmt.workflow.step import Step
+from adaptmt.workflow.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,13 +14,18 @@ class Letters(Step):
     word: str
     after: Step | None = None
 
-    def parts(self, root):
-        return [Part(self.folder(root) / each, partial(_write, each)) for each in self.word]
+    def tasks(self, store):
+        return [Task(partial(_write, each), each) for each in self.word]
 
-    def finish(self, root, parts):
-        before = summary_of(self.after, root)["text"] if self.after else ""
-        return {"text": before + "".join(part.target.read_text() for part in parts)}
+    def finish(self, store, results):
+        before = store.summary(self.after)["text"] if self.after else ""
+        return {"text": before + "".join(results)}
 
 
-def _write(letter, path):
-    path.write_text(letter)
+class LongLetters(Letters):
+    trains = True
+
+
+def _write(letter, target):
+    target.write_text(letter)
+    return letter

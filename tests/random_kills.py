@@ -32,7 +32,7 @@ JOB = [
     "train.checkpoint_minutes=0.002",
     "knn.rounds=1",
 ]
-VICTIMS = ("the driver", "every process")
+VICTIMS = ("the driver", "every process", "a worker", "SIGTERM")
 ONE_AT_A_TIME = threading.Lock()  # for MLflow's client
 
 
@@ -63,7 +63,7 @@ def main(kills: int = 30, seed: int = 0, ctrl_c: bool = False, at_once: int = 2)
 
         with ThreadPoolExecutor(at_once) as pool:
             same = sum(pool.map(trial, range(kills)))
-    print(f"{same} of {kills} reruns gave the same weights, stores, scores and MLflow record.")
+    print(f"{same} of {kills} reruns gave the same weights, keys, scores and MLflow record.")
     raise typer.Exit(same < kills)
 
 
@@ -96,13 +96,18 @@ def disturb(home, name, moment, victim):
             return None
         if victim == "Ctrl-C":
             os.killpg(process.pid, signal.SIGINT)
+        elif victim == "SIGTERM":
+            process.terminate()
+        elif victim == "a worker":  # or, before there is one, nothing
+            shell.end(shell.titled(process, "ray::RayTrainWorker")[:1])
         else:
             shell.end(family[: 1 if victim == "the driver" else None])
         status = process.wait()
         note = f"{victim} with {len(list(home.glob(f'{name}/steps/*/manifest.json')))} steps done"
-        if victim == "Ctrl-C":
+        if victim in ("Ctrl-C", "SIGTERM"):
             seconds, left = time.monotonic() - began, shell.survivors(family, 1)
-            return f"{note}, status {status} in {seconds:.1f} s, {len(left)} processes left"
+            drafts = len(list((home / name).rglob("*.draft*")))
+            note += f", status {status} in {seconds:.1f} s, {len(left)} processes, {drafts} drafts"
         return note
 
 

@@ -1,6 +1,5 @@
 """Adding a domain when the old domains' training files and references are gone."""
 
-import json
 import shutil
 
 import pytest
@@ -45,7 +44,7 @@ def later(settings, tmp_path):
 
 def assert_same_model(one, other, method):
     weights = [
-        load_file(final(each, method).folder(each.root) / "model" / "model.safetensors")
+        load_file(each.store.location(final(each, method)).path / "model" / "model.safetensors")
         for each in (one, other)
     ]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
@@ -61,12 +60,12 @@ def test_a_third_domain_added_later_gives_the_model_of_one_job(first, at_once, l
 
 
 def test_so_does_a_model_folder_that_has_left_its_run(first, at_once, later, tmp_path):
-    shipped = shutil.copytree(final(first, "scd").source(first.root).name, tmp_path / "shipped")
+    shipped = shutil.copytree(final(first, "scd").source(first.store).name, tmp_path / "shipped")
     for name in OLD:
         (tmp_path / "data" / name / "dev.en").rename(tmp_path / "data" / name / "unlabelled.en")
     done = in_process.run(*later, f"continues={shipped}", "known=[recipes,tenancy]")
     assert_same_model(done, at_once, "scd")
-    teachers = {each.translation.system.weights for (each,) in final(done, "scd-plus").memories}
+    teachers = {each.translation.system.weights for (each,) in final(done, "scd-plus").buffers}
     assert teachers == {final(done, "scd-plus").parent}
 
 
@@ -88,10 +87,10 @@ def test_directions_and_general_text_carry_over_unasked(model_folder, tmp_path):
     common = [f"model={model_folder('mbart')}", "methods=[scd-plus]", "train.steps=1"]
     first = ["domains=[recipes]", "languages.recipes=[de>en]", f"general={SAMPLE / 'tenancy'}"]
     in_process.run(*common, *first, f"output={tmp_path}")
-    (course,) = in_process.plan(*common, "domains=[football]", f"continues={tmp_path}").courses
-    carried = [(name, each.src) for name, each in course.memories[1].items()]
+    (run,) = in_process.plan(*common, "domains=[football]", f"continues={tmp_path}").runs
+    carried = [(name, each.original.src) for name, each in run.buffers[1].items()]
     assert carried == [("tenancy", "en"), ("recipes", "de")]
-    assert course.languages == {"recipes": ["de>en"], "football": ["en>de"]}
+    assert run.languages == {"recipes": ["de>en"], "football": ["en>de"]}
 
 
 def test_old_domains_that_still_have_references_are_scored(settings, first, tmp_path):
@@ -103,24 +102,12 @@ def test_old_domains_that_still_have_references_are_scored(settings, first, tmp_
     assert transfer == pytest.approx(sum(bleu[3, name] - bleu[2, name] for name in OLD) / 2)
 
 
-def test_a_run_whose_rows_have_no_seed_and_no_memories_can_be_continued(first, later, tmp_path):
-    run = first.output.copy(tmp_path / "run")
-    rows = [
-        {k: v for k, v in row.items() if k not in ("seed", "languages", "memories")}
-        for row in first.rows
-    ]
-    (run / "results.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    assert in_process.plan(*later, f"continues={run}", "methods=[scd]").courses[0].order[:2] == (
-        *OLD,
-    )
-
-
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
         ([], r"recipes/train\.en: no such file.*set `continues`"),
         (["continues={run}", "output={run}"], "choose another `output`"),
-        (["continues={run}/steps"], "is no finished run and no model"),
+        (["continues={run}/steps"], "is no model, and holds no finished job"),
         (["continues={model}"], "List the domains it has learnt in `known`"),
         (["continues={run}", "known=[tenancy]"], r"such as \[recipes,tenancy\]"),
         (["continues={run}", "domains=[recipes]"], "no domain is left to learn"),
@@ -131,6 +118,6 @@ def test_a_run_whose_rows_have_no_seed_and_no_memories_can_be_continued(first, l
     ],
 )
 def test_what_cannot_be_continued_says_why(first, later, overrides, message):
-    places = {"run": first.output, "model": final(first, "scd").source(first.root).name}
+    places = {"run": first.output, "model": final(first, "scd").source(first.store).name}
     with pytest.raises(AdaptmtError, match=message):
         in_process.plan(*later, *(each.format(**places) for each in overrides))

@@ -6,11 +6,15 @@ import pytest
 import torch
 
 from adaptmt.decoding.translator import Translator
-from adaptmt.training import loop, methods
+from adaptmt.methods import scd
+from adaptmt.methods.scd import ScdSettings
+from adaptmt.storage.location import Location
+from adaptmt.training import loop
 from adaptmt.training.batches import Batches
-from adaptmt.training.example_files import Stored
-from adaptmt.training.settings import ScdSettings, TrainSettings
-from adaptmt.training.teaching import Lesson
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.student import Student
+from adaptmt.training.teacher_cache import TeacherCache
 from peers.padded import IGNORED, final_states, forced_inputs
 from peers.recipe import Recipe
 from tiny_models import PAIRS
@@ -33,10 +37,12 @@ def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_mo
     rival.forget(seed=1)
     new, old = ours.tokenizer.examples(PAIRS[:8]), PAIRS[8:14]
     teachers = Translator(ours, "fp32"), Translator(rival, "fp32")
-    Lesson.prepare(old, *teachers, "mean").save(tmp_path / "lesson")
-    student = methods.Student(ours, Batches(new, settings, 0))
-    method = methods.scd(student, [[Stored(tmp_path / "lesson", "en", "de")]], ScdSettings())
-    loop.train(ours.network, method, settings, 0, tmp_path / "checkpoint")
+    TeacherCache.prepare(old, *teachers, "mean").save(tmp_path / "lesson")
+    student = Student(ours, Batches(new, settings, 0))
+    method = scd.objective(
+        student, [[ExampleFile(Location(tmp_path / "lesson"), "en", "de")]], ScdSettings()
+    )
+    loop.train(ours.network, method, settings, 0, Location(tmp_path / "checkpoint"))
     Recipe(theirs.pretrained, rival.pretrained, settings).train(new, [ours.tokenizer.examples(old)])
     weights = (each.pretrained.state_dict() for each in (ours, theirs))
     torch.testing.assert_close(*weights, atol=3e-4, rtol=0)

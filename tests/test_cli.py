@@ -61,7 +61,7 @@ def test_translate_prints_nothing_but_the_translation(direction):
 def test_a_quick_exit_still_runs_the_libraries_handlers():
     script = """
 import atexit, sys
-from adaptmt import cli
+from adaptmt.cli import main as cli
 cli.app = lambda **_: sys.exit(atexit.register(print, "tidied up", end="") and 0)
 cli.main()
 """

@@ -19,7 +19,7 @@ import s3_server
 import shell
 from adaptmt.data.domain import SAMPLE
 from adaptmt.executors.environment import private_settings
-from adaptmt.storage.access import fetched
+from adaptmt.storage.location import locate
 from shell import ADAPTMT, ROOT
 
 RAY = ["-m", "ray.scripts.scripts"]
@@ -99,7 +99,7 @@ def test_the_readmes_submit_line_trains_on_the_gpu_nodes_from_s3_and_outlives_on
     assert "A worker failed" in printed and f"{bucket}/run/results.jsonl" in printed
     assert nodes_with_copies_of(bucket, cluster) == {1, 2}
 
-    output = fetched(f"{bucket}/run")
+    output = locate(f"{bucket}/run").fetch()
     undisturbed = in_process.run(*job, f"output={tmp_path}/alone").output
     assert outputs.differences(output, undisturbed) < 1e-4
     (stage,) = output.glob("steps/stage-*")
@@ -119,14 +119,17 @@ def test_iter_knn_joins_by_address_writes_to_s3_and_outlives_a_node(
     lose_a_node(
         cluster,
         [*ADAPTMT, "run", ROOT / "jobs/iter_knn.yaml", *job, f"output={bucket}/run"],
-        lambda: len(shell.titled(cluster.process, r"ray::MapWorker.*\.submit")) == 2,
+        lambda: (
+            shell.titled(cluster.process, "ray::MapBatches")
+            and nodes_with_copies_of(bucket, cluster)
+        ),
         tmp_path / "log",
         env=cluster.for_joining | settings | {"ADAPTMT_CACHE": str(tmp_path / "driver")},
     )
     assert not list(tmp_path.glob("driver/**/entries.safetensors"))
     assert 0 not in nodes_with_copies_of(bucket, cluster)
     undisturbed = in_process.run(*job, f"output={tmp_path}/alone", file="iter_knn.yaml").output
-    assert outputs.differences(fetched(f"{bucket}/run"), undisturbed) == 0
+    assert outputs.differences(locate(f"{bucket}/run").fetch(), undisturbed) == 0
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "team.db"]
 
 

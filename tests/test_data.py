@@ -152,7 +152,7 @@ def test_columns_without_languages_cannot_serve_two_directions(tmp_path):
 def test_data_may_be_one_file(model_folder, tmp_path):
     path = save(CLEAN["tmx"](PAIRS), tmp_path, "my.memory")
     plan = in_process.plan(f"model={model_folder('t5')}", f"data={path}", "domains=null")
-    assert [(x.name, len(x.train) + len(x.dev) + len(x.test)) for x in plan.domains] == [
+    assert [(x.name, len(x.train) + len(x.dev) + len(x.test)) for x in plan.domains.everything] == [
         ("my.memory", len(PAIRS))
     ]
 

@@ -17,13 +17,15 @@ import stores
 from adaptmt.cli.prune import prune
 from adaptmt.cli.starters import init
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.ledger import Entry
-from adaptmt.experiments.step import in_order
-from adaptmt.experiments.store import Store
 from adaptmt.retrieval.editing import remove_pairs
+from adaptmt.runs.manifest import Manifest, record_needs
+from adaptmt.runs.records import JobRecord
 from adaptmt.storage import paths
-from adaptmt.storage.claims import Claims
+from adaptmt.storage.location import Location
 from adaptmt.training import checkpoints
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.leases import Leases
+from adaptmt.workflow.step import in_order
 from letters import Letters
 from shell import ROOT
 from tiny_models import PAIRS
@@ -84,53 +86,60 @@ def contents(folder):
 
 @pytest.fixture
 def finished(tmp_path):
-    store = Store(tmp_path / "output")
-    Entry.of(store, "first", "0").need(in_order([GOAL]))
-    Entry.of(store, "second", "0").need([Letters("e")])
-    in_process.finish([in_order([GOAL, Letters("e")])], store)
-    return store.output
+    store = ArtifactStore(Location(tmp_path / "output"))
+    for name, goal in (("first", GOAL), ("second", Letters("e"))):
+        record = JobRecord(id=name, key=name)
+        record_needs(record.folder(store.output), (step.name for step in in_order([goal])))
+        Manifest.change(store.output, lambda manifest, record=record: manifest.put(record))
+        in_process.finish([goal], store)
+    return store.output.path
 
 
 def test_no_finished_step_is_discarded(finished):
     def rerun(output):
-        in_process.finish([in_order([GOAL])], Store(output))
+        in_process.finish([GOAL], ArtifactStore(Location(output)))
 
     for output in after_each_fault(rerun, finished, times=2):  # the scheduler looks twice
         assert contents(output) == contents(finished)
 
 
 def test_prune_deletes_nothing_that_a_job_needs(finished):
-    for output in after_each_fault(lambda x: prune(x, latest=False, delete=True), finished):
+    for output in after_each_fault(
+        lambda x: prune(Location(x), latest=False, delete=True), finished
+    ):
         assert contents(output) == contents(finished)
 
 
 def test_prune_needs_no_sight_of_a_users_own_folder(finished, capsys):
     (finished / "lost+found").mkdir()
     with fault_at(0, finished / "lost+found") as struck:
-        prune(finished, latest=False, delete=False)
+        prune(Location(finished), latest=False, delete=False)
     assert not struck and "Nothing to prune" in capsys.readouterr().out
 
 
-def test_another_jobs_claims_are_kept(tmp_path):
+def test_another_jobs_leases_are_kept(tmp_path):
     def join(folder):
-        with Claims(folder) as own:
+        with Leases(Location(folder)) as own:
             assert own.take(["theirs", "ours"]) == ["ours"]
 
-    with Claims(tmp_path / "jobs") as other:
+    with Leases(Location(tmp_path / "jobs")) as other:
         other.take(["theirs"])
         for folder in after_each_fault(join, tmp_path / "jobs"):
-            holders = json.loads((folder / "claims.json").read_bytes())
-            assert holders[other.badge.name]["claims"] == ["theirs"]
+            holders = json.loads((folder / "leases.json").read_bytes())
+            assert holders[other.owner_file.path.name]["leases"] == ["theirs"]
 
 
 def test_no_stage_starts_over(tmp_path):
     network, history = torch.nn.Linear(2, 2), [{"total": 1.0}]
     optimizer = torch.optim.Adam(network.parameters())
-    checkpoints.save(tmp_path / "stage/checkpoint.pt", network, optimizer, history)
+    checkpoints.save(Location(tmp_path / "stage/checkpoint.pt"), network, optimizer, history)
 
     def resume(folder):
         try:
-            assert checkpoints.restore(folder / "checkpoint.pt", network, optimizer, 9) == history
+            assert (
+                checkpoints.restore(Location(folder / "checkpoint.pt"), network, optimizer, 9)
+                == history
+            )
         except OSError as error:
             assert f"cannot read the checkpoint {folder}" in str(error)
             assert os.strerror(errno.EIO) in str(error)

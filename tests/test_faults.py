@@ -16,7 +16,7 @@ import shell
 from adaptmt.cli.run import finish
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError, StorageError
-from adaptmt.experiments.steps.retrieval import Keys
+from adaptmt.methods.shared.indexing import Keys
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval import shard
@@ -144,10 +144,13 @@ def test_mlflow_catches_up_after_an_outage_and_no_password_gets_out(
 def test_an_interrupted_job_is_marked_so_and_continues_in_the_same_runs(
     job, without_ray, tmp_path, monkeypatch
 ):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    def interrupt(model, folder, save=Model.save):
+        if list(tmp_path.glob("steps/stage-*/model")):
+            raise KeyboardInterrupt
+        save(model, folder)
 
     overrides = [*in_process.QUICK, *job, "methods=[base,finetune]", f"output={tmp_path}"]
+    overrides.append("domains=[recipes,football]")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Model, "save", interrupt)
         finish(ROOT / "jobs/scd.yaml", overrides)

@@ -11,17 +11,19 @@ import stores
 from adaptmt.decoding import dense
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.methods import adapter, ewc, l2, lfr, scd, scd_plus, tkd
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval.exact import ExactIndex
 from adaptmt.retrieval.mixing import Mixing
-from adaptmt.training import loop, methods
-from adaptmt.training.anchoring import fisher
+from adaptmt.storage.location import Location
+from adaptmt.training import loop
 from adaptmt.training.batches import Batches
-from adaptmt.training.example_files import Stored
-from adaptmt.training.memory import Memory
-from adaptmt.training.settings import ScdSettings, TrainSettings
-from adaptmt.training.teaching import Lesson
+from adaptmt.training.buffer import DistillationBuffer
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.student import Student
+from adaptmt.training.teacher_cache import TeacherCache
 from tiny_models import PAIRS, SOURCES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -37,31 +39,33 @@ def test_decoding_with_retrieval_agrees_with_the_cpu(family, gated, load_model, 
     )
 
 
-def scd(student, teacher, folder):
-    Lesson.prepare(PAIRS[:20], teacher, teacher, "mean").save(folder / "lesson")
-    return methods.scd(student, [[Stored(folder / "lesson", "en", "de")]], ScdSettings())
+def set_up_scd(student, teacher, folder):
+    TeacherCache.prepare(PAIRS[:20], teacher, teacher, "mean").save(folder / "cache")
+    files = [[ExampleFile(Location(folder / "cache"), "en", "de")]]
+    return scd.objective(student, files, scd.ScdSettings())
 
 
-def scd_plus(student, teacher, folder):
-    Memory.prepare(PAIRS[:20], teacher).save(folder / "memory")
-    return methods.scd_plus(student, [[Stored(folder / "memory", "en", "de")]], 0.5, 1.0, 0.5)
+def set_up_scd_plus(student, teacher, folder):
+    DistillationBuffer.prepare(PAIRS[:20], teacher).save(folder / "buffer")
+    files = [[ExampleFile(Location(folder / "buffer"), "en", "de")]]
+    return scd_plus.objective(student, files, scd_plus.ScdPlusSettings(0.5, averaged=0.5))
 
 
-def ewc(student, teacher, folder):
+def set_up_ewc(student, teacher, folder):
     examples = teacher.tokenizer.examples(PAIRS[:4])
-    save_file(fisher(student.model.network, examples, torch.bfloat16), folder / "importance")
-    return methods.ewc(student, 0.1, folder / "importance")
+    save_file(ewc.fisher(student.model.network, examples, torch.bfloat16), folder / "importance")
+    return ewc.objective(student, 0.1, Location(folder / "importance"))
 
 
 SETUPS = {
-    "scd": scd,
-    "scd-plus": scd_plus,
-    "ewc": ewc,
-    "l2": lambda student, *_: methods.l2(student, 0.1),
-    "adapter": lambda student, *_: methods.adapter(student, 8),
-    "tkd": lambda student, *_: methods.tkd(student, 0.5),
-    "lfr-search": lambda student, *_: methods.lfr_search(student, 1.0),
-    "lfr": lambda student, *_: methods.lfr(student, student.model.source),
+    "scd": set_up_scd,
+    "scd-plus": set_up_scd_plus,
+    "ewc": set_up_ewc,
+    "l2": lambda student, *_: l2.objective(student, 0.1),
+    "adapter": lambda student, *_: adapter.objective(student, 8),
+    "tkd": lambda student, *_: tkd.objective(student, 0.5),
+    "lfr-search": lambda student, *_: lfr.search_objective(student, 1.0),
+    "lfr": lambda student, *_: lfr.objective(student, student.model.source),
 }
 
 
@@ -72,8 +76,8 @@ def test_a_method_in_mixed_precision_follows_the_cpus_losses(family, name, load_
         model = load_model(family)
         teacher, network = Translator(model, "bf16", device), model.network.to(device)
         batches = Batches(model.tokenizer.examples(PAIRS[20:]), settings, 0)
-        method = SETUPS[name](methods.Student(model, batches), teacher, tmp_path)
-        history = loop.train(network, method, settings, 0, tmp_path / "checkpoint")
+        method = SETUPS[name](Student(model, batches), teacher, tmp_path)
+        history = loop.train(network, method, settings, 0, Location(tmp_path / "checkpoint"))
         totals.append([row["total"] for row in history])
     assert totals[1] == pytest.approx(totals[0], rel=0.03)
     model.save(tmp_path / "model")

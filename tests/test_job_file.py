@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.job_file import job_keys, load_job
+from adaptmt.runs.job_file import job_keys, load_job
+from adaptmt.storage.location import Location
 
 ROOT = Path(__file__).parents[1]
 MINIMAL = "model: m\nsrc: en\ntgt: de\nmethods: [scd]\noutput: out\n"
@@ -30,13 +31,15 @@ def test_overrides_replace_single_keys(load):
     )
     assert job.domains == ["it", "law", "2024"]
     assert (job.train.steps, job.train.learning_rate, job.knn.lambda_) == (7, 5e-5, 0.4)
-    assert (job.orders, job.tgt, job.output) == ([["law", "it"]], "no", Path("007"))
+    assert (job.orders, job.tgt, job.output) == ([["law", "it"]], "no", Location(Path("007")))
 
 
 def test_a_variant_is_the_job_with_one_method_and_its_own_settings(load):
     text = MINIMAL + "variants:\n  a0.1:\n    method: scd\n    scd: {alpha: 0.1}\n"
     job = load("scd.beta=0.2", "seeds=[3,4]", "variants.b={method: l2}", text=text)
-    assert [(name, x.method, x.seed, x.scd.alpha, x.scd.beta) for name, x in job.by_method()] == [
+    assert [
+        (name, x.method.name, x.seed, x.scd.alpha, x.scd.beta) for name, x in job.by_method()
+    ] == [
         (name, method, seed, alpha, 0.2)
         for name, method, alpha in [("scd", "scd", 0.5), ("a0.1", "scd", 0.1), ("b", "l2", 0.5)]
         for seed in (3, 4)
@@ -99,7 +102,7 @@ def test_a_bad_job_file_names_the_line(load, text, message):
 
 @pytest.mark.parametrize("name", ["scd", "scd_plus", "iter_knn", "demo"])
 def test_the_shipped_jobs_load(name):
-    assert load_job(ROOT / "jobs" / f"{name}.yaml").output == Path("runs", name)
+    assert load_job(ROOT / "jobs" / f"{name}.yaml").output.path == Path("runs", name)
 
 
 def test_a_variant_may_be_named_like_the_end_of_a_range(load):

@@ -20,7 +20,7 @@ from adaptmt.retrieval.datastore import Datastore
 from outputs import tracked
 from shell import ROOT, command, results_of
 
-BUSY_ACTOR, TRAIN_WORKER = r"ray::MapWorker.*\.submit", "ray::RayTrainWorker"
+DATA_TASK, TRAIN_WORKER = "ray::MapBatches", "ray::RayTrainWorker"
 STEPS = 30
 SETTINGS = [
     *in_process.QUICK,
@@ -38,7 +38,7 @@ SETTINGS = [
 
 @pytest.fixture(scope="module")
 def job(model_folder, tmp_path_factory):
-    """A Data actor, a Train worker and the driver are killed, each in the middle of a step."""
+    """A task of Ray Data, a Train worker and the driver are killed, each during a step."""
     model, home = model_folder("flan-t5"), tmp_path_factory.mktemp("job")
     output, log, hosts = home / "my output", home / "log", set()
     settings = [f"model={model}", f"reverse_model={model}", *SETTINGS]
@@ -46,8 +46,8 @@ def job(model_folder, tmp_path_factory):
     demo = [python.with_name("adaptmt"), "demo", *settings, f"output={output}"]
     options = {"env": environment, "cwd": home}
 
-    def checkpoints():
-        return set(output.glob("steps/*/scratch/checkpoint.pt"))
+    def checkpoints(method="finetune"):
+        return set(output.glob(f"steps/stage-{method}-*/scratch/checkpoint.pt"))
 
     with shell.background(*demo, "resources.workers=2", log=log, **options) as driver:
 
@@ -68,17 +68,16 @@ def job(model_folder, tmp_path_factory):
                     each.resume()
             return workers
 
-        once(lambda: shell.titled(driver, BUSY_ACTOR))
-        kill_beside(BUSY_ACTOR)
-        once(checkpoints)
+        once(lambda: shell.titled(driver, DATA_TASK) and checkpoints())
+        kill_beside(DATA_TASK)
         kill_beside(TRAIN_WORKER)
-        once(lambda: list(output.glob("steps/teaching-*/manifest.json")))
+        once(lambda: list(output.glob("steps/teacher-cache-*/manifest.json")))
         family = shell.family_of(driver)
-        once(checkpoints)  # of the last stage, which has both workers
-        team = kill_beside(TRAIN_WORKER, driver)
-        orphans = shell.survivors(team)
+        once(lambda: checkpoints("scd"))  # the last stage, which has both workers
+        group = kill_beside(TRAIN_WORKER, driver)
+        orphans = shell.survivors(group)
         shell.end(family)
-    assert len(team) == 2 and checkpoints() and not (output / "results.jsonl").exists()
+    assert len(group) == 2 and checkpoints("scd") and not (output / "results.jsonl").exists()
     resumed = shell.call(*demo, "resources.workers=1", **options)
     return SimpleNamespace(
         command=["run", ROOT / "jobs/demo.yaml", *settings],

@@ -14,14 +14,14 @@ from adaptmt.cli import build
 from adaptmt.data.domain import SAMPLE, Domain
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.job import Resources
-from adaptmt.experiments.knn_settings import KnnSettings
-from adaptmt.experiments.plans import rounds
-from adaptmt.experiments.plans.rounds import Rounds
+from adaptmt.methods.shared.knn_settings import KnnSettings
+from adaptmt.methods.shared.rounds import Rounds
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore
+from adaptmt.runs.job import Resources
+from adaptmt.workflow.artifacts import ArtifactStore
 from stores import pairs_in
 
 TRAIN = list(Domain(SAMPLE / "recipes", "en", "de").train)
@@ -74,7 +74,7 @@ def test_the_ablations(run):
     both, newest = (pairs_in(store_of(done, name)) for name in ("iter-knn", "newest"))
     # A pair that the second round did not change is stored once.
     assert len(newest) <= 35 and sorted(both) == sorted({*first, *newest})
-    sampled = done.plan.courses[-1].systems[1].datastore.index.keys
+    sampled = done.plan.runs[-1].systems[1].datastore.index.keys
     assert [(x.sources.datastore, x.sources.decode.sample) for x in sampled] == [(None, True)] * 2
     assert len(set(pairs_in(store_of(done, "sampled")))) > 35
 
@@ -90,9 +90,11 @@ def test_the_ablations(run):
         ([1, 2, 3, 4], 1, (4, 4)),
     ],
 )
-def test_rounds_stop_when_dev_does(monkeypatch, scores, patience, verdict):
-    store = SimpleNamespace(is_done=lambda check: check < len(scores), root=None)
-    monkeypatch.setattr(rounds, "summary_of", lambda check, _: {"bleu": scores[check]})
+def test_rounds_stop_when_dev_does(scores, patience, verdict):
+    store = SimpleNamespace(
+        is_done=lambda check: check < len(scores),
+    )
+    store.summary = lambda check: {"bleu": scores[check]}
     assert Rounds(range(4), range(4), patience).verdict(store) == verdict
 
 
@@ -101,7 +103,12 @@ def test_a_job_reports_its_best_round_and_runs_none_after_the_stop(
     run, monkeypatch, stages, scored
 ):
     bleu = {"1": 5, "2": 7, "3": 6}
-    monkeypatch.setattr(rounds, "summary_of", lambda check, _: {"bleu": bleu[check.label[-1]]})
+
+    def summary(store, step, real=ArtifactStore.summary):
+        is_check = step.kind == "score" and " dev, round" in step.label
+        return {"bleu": bleu[step.label[-1]]} if is_check else real(store, step)
+
+    monkeypatch.setattr(ArtifactStore, "summary", summary)
     done = run("methods=[iter-knn]", "knn.rounds=5", f"eval.stages={stages}")
     assert [(row["stage"], row["kept"]) for row in done.rows] == [(n, n == 2) for n in scored]
     chrf = next(row["mean"] for row in done.summary if row["measure"] == "chrf")
@@ -138,10 +145,7 @@ def test_two_unrelated_files_are_enough(run, monolingual):
         run("methods=[iter-knn]")
 
 
-def test_datastore_build_takes_monolingual_text(model_folder, monolingual, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        build.Workers, "follow", lambda self, agenda: in_process.finish(agenda, self.store)
-    )
+def test_datastore_build_takes_monolingual_text(model_folder, monolingual, tmp_path, without_ray):
     for path in list(monolingual.glob("test.*")):
         shutil.copy(path, path.with_stem("dev"))
     domain, knn = Domain(monolingual, "en", "de"), KnnSettings(rounds=2, beam=1, dev_limit=4)
@@ -167,7 +171,7 @@ def test_uda_keys_come_nearer_the_true_ones_and_serve_the_plain_model(run, load_
 
     assert error("uda-knn") < 0.95 * error("copy-knn")
     (stage,) = (step for step in done.plan.steps if step.kind == "stage")
-    trained = load_file(stage.folder(done.root) / "model/model.safetensors")
+    trained = load_file(done.store.location(stage).path / "model/model.safetensors")
     original = translator.model.pretrained.state_dict()
     assert all(torch.equal(trained[name], original[name]) for name in trained if name in original)
     adapters = {name.split(".")[1] for name in trained if name not in original}

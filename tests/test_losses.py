@@ -9,13 +9,15 @@ from hypothesis import strategies as st
 
 import tiny_models
 from adaptmt.decoding.translator import Translator
+from adaptmt.methods.scd import ScdSettings, ScdTerms
+from adaptmt.storage.location import Location
 from adaptmt.training import losses
 from adaptmt.training.batches import Batches, OldBatches
-from adaptmt.training.example_files import Stored
-from adaptmt.training.loop import Objective
-from adaptmt.training.settings import ScdSettings, TrainSettings
-from adaptmt.training.teaching import Lesson
-from adaptmt.training.terms import Replay, Supervised
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.loop import SummedLoss
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.teacher_cache import TeacherCache
+from adaptmt.training.terms import Supervised
 from tiny_models import PAIRS
 
 
@@ -113,17 +115,19 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, fea
     scd = ScdSettings(alpha=0.3, beta=0.7, temperature=0.2, feature=feature, replay_ratio=1.2)
     new, old = PAIRS[:20], [PAIRS[20:30], PAIRS[30:45]]
     examples = list(student.tokenizer.encode_pairs(new).values())
-    lessons = []
+    caches = []
     for pairs in old:
         frozen = Translator(teacher, "fp32"), Translator(rival, "fp32")
-        Lesson.prepare(pairs, *frozen, feature).save(tmp_path / str(len(lessons)))
-        lessons.append(
-            Lesson.load([Stored(tmp_path / str(len(lessons)), "en", "de")], student.tokenizer)
+        TeacherCache.prepare(pairs, *frozen, feature).save(tmp_path / str(len(caches)))
+        caches.append(
+            TeacherCache.load(
+                [ExampleFile(Location(tmp_path / str(len(caches))), "en", "de")], student.tokenizer
+            )
         )
     step, supervised = 3, Supervised(Batches(examples, train, seed=0))
-    mixed = OldBatches([each.examples for each in lessons], scd.replay_ratio, train, seed=0)
-    replay = Replay(lessons, mixed, teacher.network.head, scd)
-    objective = Objective(student.network, [supervised, replay])
+    mixed = OldBatches([each.examples for each in caches], scd.replay_ratio, train, seed=0)
+    replay = ScdTerms(caches, mixed, teacher.network.head, scd)
+    objective = SummedLoss(student.network, [supervised, replay])
     batches = [objective(step, batch) for batch in range(2)]
     ours = {name: float(batches[0][name] + batches[1][name]) for name in batches[0]}
 

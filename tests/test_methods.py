@@ -11,17 +11,19 @@ import tiny_models
 from adaptmt.data.domain import SAMPLE, Domain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.methods import ewc, lfr
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
-from adaptmt.training import methods
-from adaptmt.training.anchoring import Drift, fisher
+from adaptmt.storage.location import Location
 from adaptmt.training.batches import Batches
-from adaptmt.training.example_files import Stored
-from adaptmt.training.loop import Objective
+from adaptmt.training.buffer import KEPT_TOKENS, DistillationBuffer
+from adaptmt.training.drift import Drift
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.loop import SummedLoss
 from adaptmt.training.losses import contrastive
-from adaptmt.training.memory import KEPT_TOKENS, Memory
 from adaptmt.training.settings import TrainSettings
-from adaptmt.training.teaching import sentence_features
+from adaptmt.training.student import Student
+from adaptmt.training.teacher_cache import sentence_features
 from in_process import final
 from tiny_models import PAIRS, SOURCES
 
@@ -52,7 +54,7 @@ def done(model_folder, tmp_path_factory):
 
 
 def weights(done, model):
-    return load_file(model.source(done.root).all_files() / "model.safetensors")
+    return load_file(model.source(done.store).all_files() / "model.safetensors")
 
 
 def moves(done, stage):
@@ -66,7 +68,7 @@ def squared(tensors):
 
 @torch.no_grad()
 def forced(done, model, pairs):
-    loaded = tiny_models.load(model.source(done.root).name)
+    loaded = tiny_models.load(model.source(done.store).name)
     logits, labels = tiny_models.forced_logits("mbart", *loaded, list(pairs))
     return logits.log_softmax(-1), labels
 
@@ -105,13 +107,13 @@ def test_scratch_keeps_nothing_of_the_pretrained_weights(done):
 
 
 def test_single_starts_every_domain_from_the_base_model(done):
-    stages = [each.systems[1].weights for each in done.plan.courses if each.method == "single"]
+    stages = [each.systems[1].weights for each in done.plan.runs if each.method == "single"]
     assert [each.parent for each in stages] == [final(done, "base")] * 2
-    assert [list(each.pairs) for each in stages] == [list(OLD.train), list(NEW.train)]
+    assert [list(each.corpora[0].pairs) for each in stages] == [list(OLD.train), list(NEW.train)]
 
 
 def test_joint_learns_each_domain_better_than_the_other_domains_model(done):
-    singles = [each.systems[1].weights for each in done.plan.courses if each.method == "single"]
+    singles = [each.systems[1].weights for each in done.plan.runs if each.method == "single"]
     for domain, other in zip((NEW, OLD), singles, strict=True):
         assert (
             loss(done, final(done, "joint"), domain.train) < loss(done, other, domain.train) - 0.2
@@ -121,7 +123,7 @@ def test_joint_learns_each_domain_better_than_the_other_domains_model(done):
 def test_an_adapter_learns_while_the_model_stays_as_it_was(done):
     stage = final(done, "adapter")
     assert squared(moves(done, stage)) == 0
-    model = Model(stage.source(done.root), "en", "de")
+    model = Model(stage.source(done.store), "en", "de")
     examples = model.tokenizer.examples(OLD.train)
     targets = torch.tensor([token for each in examples for token in each.target])
     ours = torch.nn.functional.cross_entropy(model.network.head(model.network(examples)), targets)
@@ -148,11 +150,11 @@ def test_l2_keeps_the_weights_near_those_of_the_stage_before(done):
 
 def test_ewc_holds_the_important_weights_and_lets_the_others_go(done):
     stage = final(done, "ewc")
-    importance = load_file(stage.importance.path(done.root))
+    importance = load_file(done.store.location(stage.importance).path / ewc.IMPORTANCE)
 
     def moved(method):
         before, after = (
-            dict(Model(each.source(done.root), "en", "de").network.named_parameters())
+            dict(Model(each.source(done.store), "en", "de").network.named_parameters())
             for each in (stage.parent, final(done, method))
         )
         plain = {name: (after[name] - before[name]).detach() for name in before}
@@ -163,7 +165,7 @@ def test_ewc_holds_the_important_weights_and_lets_the_others_go(done):
 
 def test_the_fisher_information_is_that_of_transformers_gradients(load_model):
     model, squares = load_model("t5"), Counter()
-    ours = fisher(model.network, model.tokenizer.examples(PAIRS[:3]), torch.float32)
+    ours = ewc.fisher(model.network, model.tokenizer.examples(PAIRS[:3]), torch.float32)
     weights = dict(model.network.named_parameters())
     for pair in PAIRS[:3]:
         forced = tiny_models.forced_logits(
@@ -188,7 +190,7 @@ def test_drift_has_autograds_value_and_gradient_once_a_step(load_model, weighted
     drift = Drift(network, 0.3, scales if weighted else None)
     for each in named.values():
         each.detach().add_(torch.randn_like(each))
-    ours = sum(Objective(network, [drift])(0, batch)["total"] for batch in range(3))
+    ours = sum(SummedLoss(network, [drift])(0, batch)["total"] for batch in range(3))
     theirs = 0.3 * sum((scales[k] * (v - before[k]) ** 2).sum() for k, v in named.items())
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(x, [*named.values()]) for x in (ours, theirs)))
@@ -220,11 +222,11 @@ def test_lfr_stays_inside_a_region_that_finetuning_leaves(done):
 def test_the_lfr_search_rewards_moving_and_ignores_the_references(load_model):
     model = load_model("t5")
     batches = Batches(model.tokenizer.examples(PAIRS), TrainSettings(dropout=0.1), 0)
-    terms = methods.lfr_search(methods.Student(model, batches), 3.0).terms
+    terms = lfr.search_objective(Student(model, batches), 3.0).terms
     free = [each for each in model.network.parameters() if each.requires_grad]
     for each in free:
         each.detach().add_(0.1)
-    found = Objective(model.network, terms)(0, 0)
+    found = SummedLoss(model.network, terms)(0, 0)
     assert set(found) == {"total", "distillation", "drift"}
     assert found["total"].item() == pytest.approx(found["distillation"].item() - 3 * 0.1**2)
 
@@ -232,48 +234,50 @@ def test_the_lfr_search_rewards_moving_and_ignores_the_references(load_model):
 @pytest.mark.parametrize("method", ["scd", "no-cco", "vcl"])
 def test_distillation_keeps_scd_near_its_teacher_on_old_text(done, method):
     stage = final(done, method)
-    pairs = stage.lessons[0].translation.pairs(done.root)
+    pairs = stage.caches[0][0].translation.pairs(done.store)
     held, free = (
         divergence(done, stage.parent, x, pairs) for x in (stage, final(done, "finetune"))
     )
     assert held < 0.5 * free
-    assert ("contrastive" in stage.losses(done.root)[0]) == (method != "no-cco")
+    assert ("contrastive" in stage.losses(done.store)[0]) == (method != "no-cco")
 
 
 def test_the_contrastive_term_alone_tells_the_teacher_from_the_new_domains_model(done):
     stage = final(done, "no-kd")
-    lesson = stage.lessons[0]
-    pairs = lesson.translation.pairs(done.root)
+    cache = stage.caches[0][0]
+    pairs = cache.translation.pairs(done.store)
 
     def features(weights):
-        translator = Translator(Model(weights.source(done.root), "en", "de"), "fp32")
+        translator = Translator(Model(weights.source(done.store), "en", "de"), "fp32")
         return sentence_features(translator.states(translator.tokenizer.examples(pairs)), "mean")
 
-    teacher, rival = features(stage.parent), features(lesson.new_domain.weights)
+    teacher, rival = features(stage.parent), features(cache.new_domain.weights)
     held, free = (
         contrastive(features(each), teacher, rival, 0.1).mean()
         for each in (stage, final(done, "finetune"))
     )
     assert held < 0.9 * free
-    assert "distillation" not in stage.losses(done.root)[0]
+    assert "distillation" not in stage.losses(done.store)[0]
 
 
 def test_scd_plus_stays_near_the_base_model_and_near_each_domains_own_stage(done):
     stage = final(done, "scd-plus")
-    for (memory,) in stage.memories:
-        teacher, pairs = memory.translation.system.weights, memory.translation.pairs(done.root)
+    for (buffer,) in stage.buffers:
+        teacher, pairs = buffer.translation.system.weights, buffer.translation.pairs(done.store)
         held, free = (divergence(done, teacher, x, pairs) for x in (stage, final(done, "finetune")))
         assert held < 0.4 * free
 
 
-def test_a_memory_holds_the_likeliest_tokens_as_transformers_has_them(load_model, tmp_path):
+def test_a_buffer_holds_the_likeliest_tokens_as_transformers_has_them(load_model, tmp_path):
     model = load_model("mbart")
-    Memory.prepare(PAIRS[:30], Translator(model, "fp32")).save(tmp_path / "memory")
-    memory = Memory.load([Stored(tmp_path / "memory", "en", "de")], model.tokenizer)
+    DistillationBuffer.prepare(PAIRS[:30], Translator(model, "fp32")).save(tmp_path / "memory")
+    buffer = DistillationBuffer.load(
+        [ExampleFile(Location(tmp_path / "memory"), "en", "de")], model.tokenizer
+    )
     logits, _ = tiny_models.forced_logits(
         "mbart", model.pretrained, model.tokenizer.pretrained, PAIRS[:30]
     )
-    theirs, tokens = logits.detach().softmax(-1), torch.cat(memory.likeliest).long()
-    assert memory.examples == model.tokenizer.examples(PAIRS[:30])
+    theirs, tokens = logits.detach().softmax(-1), torch.cat(buffer.likeliest).long()
+    assert buffer.examples == model.tokenizer.examples(PAIRS[:30])
     for expected in (theirs.gather(1, tokens), theirs.topk(KEPT_TOKENS).values):
-        torch.testing.assert_close(torch.cat(memory.probabilities), expected)
+        torch.testing.assert_close(torch.cat(buffer.probabilities), expected)

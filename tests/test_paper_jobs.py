@@ -7,10 +7,10 @@ import pytest
 
 import in_process
 import shell
-from adaptmt.experiments.job_file import load_job
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval.datastore import Datastore
+from adaptmt.runs.job_file import load_job
 from shell import ROOT
 from tiny_models import PAIRS
 
@@ -58,7 +58,7 @@ def stand_ins(model_folder, tmp_path_factory):
     def overrides(name):
         job = load_job(PAPER / f"scd_{name}.yaml")
         model = root / "extended" if job.languages else model_folder("mbart")
-        paths = [f"model={model}", f"data={root / job.data.name}", f"output={root / 'output'}"]
+        paths = [f"model={model}", f"data={root / job.data.path.name}", f"output={root / 'output'}"]
         return paths + [f"general={root / 'general'}"] * bool(job.general)
 
     return overrides
@@ -101,7 +101,7 @@ def test_the_table_is_filled(stand_ins, name):
 
 def test_each_direction_is_trained_replayed_and_scored_with_its_own_tags(stand_ins, monkeypatch):
     planned = in_process.plan(*stand_ins("table5"), file="paper/scd_table5.yaml")
-    model = Model(ModelSource(planned.courses[0].job.model), "de", "en")
+    model = Model(ModelSource(planned.runs[0].job.model), "de", "en")
     forward, seen = type(model.network).forward, set()
 
     def spy(network, examples):

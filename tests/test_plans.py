@@ -1,25 +1,24 @@
 from collections import Counter
 from functools import partial
-from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from adaptmt.data.domain import SAMPLE
-from adaptmt.data.text import Bitext, Text
+from adaptmt.data.text import Bitext, Corpus, Text
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.job import Job, Method
-from adaptmt.experiments.plans.job import plan_job
-from adaptmt.experiments.sharding import shards
-from adaptmt.experiments.steps.stages import ScdStage
-from adaptmt.experiments.steps.teaching import Teaching
-from adaptmt.experiments.steps.training import Stage
-from adaptmt.experiments.steps.translation import Translation
-from adaptmt.experiments.system import Pretrained, System
+from adaptmt.methods.registry import METHODS
+from adaptmt.methods.scd import ScdSettings, ScdStage, TeacherPass
+from adaptmt.methods.shared.sharding import shards
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.system import Pretrained, System
+from adaptmt.methods.shared.translation import Translation
 from adaptmt.models.source import ModelSource
-from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.runs.job import Job
+from adaptmt.runs.plan import plan_job
+from adaptmt.training.settings import TrainSettings
 
 DOMAINS = ["football", "recipes"]
 
@@ -48,8 +47,8 @@ def test_all_orders_of_five_domains_are_325_stages(plan, tmp_path):
         for file in ("train.en", "train.de", "dev.en", "test.en", "test.de"):
             (tmp_path / name / file).write_text(f"{name} {file}\n")
     planned = plan("scd", data=tmp_path, orders="all")
-    assert (len(planned.courses), len(of_kind(planned, "stage"))) == (120, 325)
-    assert len({course.order for course in plan("scd", data=tmp_path, orders=7).courses}) == 7
+    assert (len(planned.runs), len(of_kind(planned, "stage"))) == (120, 325)
+    assert len({run.order for run in plan("scd", data=tmp_path, orders=7).runs}) == 7
 
 
 def test_methods_share_first_stages_and_scd_without_its_terms_is_finetuning(plan):
@@ -64,18 +63,18 @@ def test_methods_share_first_stages_and_scd_without_its_terms_is_finetuning(plan
 
 def test_joint_is_one_stage_as_long_as_all_stages_whatever_the_order(plan):
     (stage,) = of_kind(plan("joint", orders="all", train={"steps": 7}), "stage")
-    assert (stage.train.steps, len(stage.mixed_with), stage.temperature) == (21, 2, 5.0)
+    assert (stage.train.steps, len(stage.corpora), stage.temperature) == (21, 3, 5.0)
     other = plan("joint", domains=["tenancy", "recipes", "football"], train={"steps": 7})
     assert names(other, "stage") == {stage.name}
 
 
-def test_ablations_change_the_lessons(plan):
-    def lesson(**scd):
+def test_ablations_change_the_teacher_caches(plan):
+    def cache(**scd):
         planned = plan("scd", domains=["recipes", "football"], general=SAMPLE / "tenancy", scd=scd)
-        return planned.courses[0].systems[2].weights.lessons[-1]
+        return planned.runs[0].systems[2].weights.caches[-1][0]
 
     def lines(**scd):
-        return set(lesson(**scd).translation.text.lines)
+        return set(cache(**scd).translation.text.lines)
 
     def file(name):
         return set((SAMPLE / name).read_text("utf-8").splitlines())
@@ -84,15 +83,15 @@ def test_ablations_change_the_lessons(plan):
     assert (len(lines(sentences=3)), len(lines(text="general"))) == (3, 15)
     assert lines(text="general") < file("tenancy/train.en")
     assert lines(text="pool") == file("recipes/train.en")
-    assert lesson(negatives="batch").new_domain is None and lesson().new_domain is not None
+    assert cache(negatives="batch").new_domain is None and cache().new_domain is not None
 
 
-def test_scd_plus_keeps_each_memory_from_the_stage_that_learnt_it(plan):
+def test_scd_plus_keeps_each_buffer_from_the_stage_that_learnt_it(plan):
     planned = plan("scd-plus", domains=["recipes", "football"], general=SAMPLE / "tenancy")
-    (course,) = planned.courses
-    first, second = (system.weights for system in course.systems.values())
-    general, recipes, football = course.memories[2].values()
-    assert (first.memories, second.memories) == (((general,),), ((general,), (recipes,)))
+    (run,) = planned.runs
+    first, second = (system.weights for system in run.systems.values())
+    general, recipes, football = run.buffers[2].values()
+    assert (first.buffers, second.buffers) == (((general,),), ((general,), (recipes,)))
     teachers = [each.translation.system.weights for each in (general, recipes, football)]
     assert teachers == [first.parent, first, second]
     assert football in planned.steps
@@ -100,14 +99,14 @@ def test_scd_plus_keeps_each_memory_from_the_stage_that_learnt_it(plan):
 
 def test_scd_learns_old_domains_from_dev_sources_and_the_right_teachers(plan):
     planned = plan("scd", domains=["recipes", "tenancy", "football"])
-    _, second, third = (system.weights for system in planned.courses[0].systems.values())
-    (alone,) = plan("finetune", domains=["football"]).courses[0].systems.values()
+    _, second, third = (system.weights for system in planned.runs[0].systems.values())
+    (alone,) = plan("finetune", domains=["football"]).runs[0].systems.values()
     assert third.parent is second
-    for lesson, old in zip(third.lessons, ["recipes", "tenancy"], strict=True):
+    for (cache,), old in zip(third.caches, ["recipes", "tenancy"], strict=True):
         expected = (SAMPLE / old / "dev.en").read_text(encoding="utf-8").splitlines()
-        assert list(lesson.translation.text.lines) == expected
-        assert lesson.translation.system.weights is second
-        assert lesson.new_domain.weights.name == alone.weights.name
+        assert list(cache.translation.text.lines) == expected
+        assert cache.translation.system.weights is second
+        assert cache.new_domain.weights.name == alone.weights.name
 
 
 def test_names_ignore_what_cannot_change_a_result(plan, model_folder, tmp_path):
@@ -160,23 +159,39 @@ def test_only_final_scores_depend_on_test_sets(plan, tmp_path):
     data = SAMPLE.copy(tmp_path / "data")
     for path in data.glob("*/test.*"):
         path.write_text(f"{path}\n")
-    everything = partial(plan, *get_args(Method), general=SAMPLE / "tenancy")
+    everything = partial(plan, *METHODS, general=SAMPLE / "tenancy")
     changed, known = everything(data=data, domains=DOMAINS), names(everything(domains=DOMAINS))
     kinds = Counter(step.kind for step in changed.steps if step.name not in known)
-    assert set(kinds) == {"translation", "score", "comparison"}
+    assert set(kinds) == {"translation", "score"}
 
 
 def test_stored_steps_keep_their_names():
     """A change here orphans users' finished steps: raise the kind's version on purpose instead."""
     base = System(Pretrained("revision", ModelSource("anywhere")), "en", "de", DecodeSettings())
     translation = Translation(base, Text(("Hello.",)))
-    assert translation.name == "translation-97e1744f1a2cab69f211"
-    fields = {"parent": base.weights, "src": "en", "tgt": "de", "train": TrainSettings(), "seed": 0}
-    fields["pairs"], lesson = Bitext.of([("Hello.", "Hallo.")]), Teaching(translation, base, "mean")
-    assert Stage(**fields).name == "stage-b6ec2a059c93165d844a"
-    assert (
-        ScdStage(**fields, lessons=(lesson,), scd=ScdSettings()).name
-        == "stage-1a1e1f06a93292fd383f"
+    corpora = (Corpus("en", "de", Bitext.of([("Hello.", "Hallo.")])),)
+    fields = {"parent": base.weights, "corpora": corpora, "temperature": 1.0, "seed": 0}
+    fields["train"], caches = TrainSettings(), ((TeacherPass(translation, base, "mean"),),)
+    steps = translation, Stage(**fields), ScdStage(**fields, caches=caches, settings=ScdSettings())
+    assert [each.name for each in steps] == [
+        "translation-ed4aa8a43882d29563b7",
+        "stage-finetune-fe982591542f3b9b18b2",
+        "stage-scd-13992c8781e9ef1c4765",
+    ]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_says_that_it_learns_from_dev_if_other_dev_text_changes_its_systems(
+    method, plan, tmp_path
+):
+    data = SAMPLE.copy(tmp_path / "data")
+    for path in data.glob("*/dev.*"):
+        path.write_text("".join(f"{line} x\n" for line in path.read_text().splitlines()))
+    keys = {"domains": DOMAINS, "general": SAMPLE / "tenancy", "eval": {"keep_out": "nothing"}}
+    usual, changed = plan(method, **keys), plan(method, data=data, **keys)
+    assert usual.runs[0].job.learns_from_dev == (names(usual) != names(changed))
+    assert not any(name.startswith("stage-") for name in names(usual)) or any(
+        name.startswith(f"stage-{method.replace('single', 'finetune')}-") for name in names(usual)
     )
 
 

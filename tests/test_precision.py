@@ -9,10 +9,12 @@ from torch import nn
 from adaptmt.decoding import precision
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.engine import Engine
+from adaptmt.methods.shared.system import Pretrained, System
 from adaptmt.models.int8 import Int8Linear
 from adaptmt.models.layers import Head, project
 from adaptmt.models.source import ModelSource
+from adaptmt.storage.location import Location
+from adaptmt.workflow.artifacts import ArtifactStore
 
 CPU = torch.device("cpu")
 needs_int8 = pytest.mark.skipif(
@@ -80,8 +82,11 @@ def test_int8_is_refused_where_it_would_be_wrong(monkeypatch):
         precision.decoding_dtype("int8", CPU)
 
 
-def test_soft_targets_are_made_in_floats(model_folder):
-    engine = Engine(ModelSource(str(model_folder("t5"))), "t5", "en", "de", DecodeSettings())
-    assert engine.float_translator.network.head.output.weight.is_floating_point()
-    exact = replace(engine, decode=DecodeSettings(precision="fp32"))
+def test_soft_targets_are_made_in_floats_and_auto_follows_the_output(model_folder, tmp_path):
+    weights = Pretrained("t5", ModelSource(str(model_folder("t5"))))
+    system, store = System(weights, "en", "de", DecodeSettings()), ArtifactStore(Location(tmp_path))
+    assert system.engine(store).float_translator.network.head.output.weight.is_floating_point()
+    store.resolved = {"decoding": "bf16", "training": "bf16"}
+    assert system.engine(store).translator.network.head.output.weight.dtype == torch.bfloat16
+    exact = replace(system, decode=DecodeSettings(precision="fp32")).engine(store)
     assert exact.float_translator is exact.translator

@@ -21,15 +21,17 @@ from adaptmt.cli.report import report
 from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.evaluation.bootstrap import Bootstrap, interval
-from adaptmt.experiments.store import Store
 from adaptmt.report import methods, orders, sentences, stages
+from adaptmt.report.job_scores import JobScores
 from adaptmt.report.page import write_report
-from adaptmt.report.results import Results
 from adaptmt.report.tables import Number, Table
+from adaptmt.runs.manifest import Manifest
+from adaptmt.runs.records import JobRecord
 from adaptmt.storage.files import write_json_lines
+from adaptmt.storage.location import Location
 from adaptmt.tracking import dashboard
 from adaptmt.tracking.mirror import Mirror
-from adaptmt.tracking.runs import Runs
+from adaptmt.workflow.artifacts import ArtifactStore
 from tiny_models import PAIRS
 
 DOMAINS = {"<script>": "recipes", "=1+1": "football", "%_&<b>x": "tenancy"}
@@ -50,8 +52,8 @@ def job(model_folder, tmp_path_factory):
         "orders=all",
         "knn={rounds: 2, patience: null, lambda: 0.5, tau: 10}",
     )
-    Mirror("six", done.plan, Store(done.output), Runs(done.output)).update("FINISHED", done.summary)
-    report(done.output)
+    Mirror("six", done.plan, done.store).update("FINISHED", done.summary)
+    report(done.store.output, None)
     return done
 
 
@@ -61,14 +63,21 @@ def table(output, name):
 
 
 def output_of(folder, scores):
-    """An output with these scores of (method, order, stage, domain), as release 0.1 wrote it."""
-    fixed = {"split": "test", "chrf": 0, "signature": "tok:13a", "datastore": None}
+    """A finished job with these scores of (method, order, stage, domain)."""
+    fixed = {"split": "test", "chrf": 0, "signature": "tok:13a", "datastore": None, "seed": 0}
+    fixed |= dict.fromkeys(["hypotheses", "sources", "references"], "text") | {"variant_of": None}
     rows = [
-        {"method": method, "order": order, "stage": stage, "domain": domain, "bleu": bleu} | fixed
+        {"method": method, "order": order, "stage": stage, "domain": domain, "bleu": bleu}
+        | {"kept": stage == len(order), "general": domain == "news"}
+        | fixed
         for (method, order, stage, domain), bleu in scores.items()
     ]
-    write_json_lines(folder / "results.jsonl", rows)
-    return folder
+    record, output = JobRecord(id="job", key="job", finished="today"), Location(folder)
+    (folder / "text").write_text("A line of text.\n")
+    for name, written in (("results.jsonl", rows), ("summary.jsonl", [])):
+        write_json_lines(record.folder(output).path / name, written)
+    Manifest.change(output, lambda manifest: manifest.put(record))
+    return JobScores(record, output)
 
 
 @browser.needs_chromium
@@ -130,8 +139,8 @@ def test_a_teams_database_takes_all_and_leaves_no_stray_store(job, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team.db")
     plan = in_process.plan(f"model={job.plan.job.model}", f"output={output}", "methods=[base]")
-    Mirror("team", plan, Store(output), Runs(output)).update("FINISHED")
-    report(output)
+    Mirror("team", plan, ArtifactStore(Location(output))).update("FINISHED")
+    report(Location(output), None)
     assert {path.name for path in tmp_path.iterdir()} == {"out", "team.db"}
     assert not (output / "mlflow.db").exists()
     assert len(list(output.glob("mlflow-artifacts/*/artifacts/report.html"))) == 1
@@ -143,9 +152,9 @@ def test_a_teams_server_gets_a_link_without_the_password(job, tmp_path, monkeypa
     with shell.background(*shell.ADAPTMT, "ui", output, "--port", port, log=tmp_path / "log"):
         shell.wait_for(lambda: shell.is_open(port), 120)
         with pytest.raises(AdaptmtError, match=f"cannot use port {port}"):
-            dashboard.show(output, port)
+            dashboard.show(Location(output), port)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{port}")
-        dashboard.show(tmp_path / "elsewhere" / output.name, port)
+        dashboard.show(Location(tmp_path / "elsewhere" / output.name), port)
     printed = capsys.readouterr().out
     assert printed.startswith(f"six: http://127.0.0.1:{port}/#/") and "secret" not in printed
     assert not (tmp_path / "elsewhere").exists()
@@ -168,12 +177,14 @@ def test_tables_agree_with_the_summary_and_hold_no_formula(job):
 
 
 def test_the_sentence_that_lost_most_comes_first(job):
-    results = Results(job.output)
+    results = JobScores(*Manifest.open(job.store.output).jobs, job.store.output)
     route, losses = results.of("finetune")[0], []
     for before, after in itertools.product(route.rows, route.rows):
         if (before["domain"], before["stage"] + 1) == (after["domain"], after["stage"]):
-            texts = (results.lines(x, "hypotheses") for x in (before, after))
-            for reference, *pair in zip(results.lines(after, "references"), *texts, strict=True):
+            texts = (results.resampler.lines(x, "hypotheses") for x in (before, after))
+            for reference, *pair in zip(
+                results.resampler.lines(after, "references"), *texts, strict=True
+            ):
                 old, new = (sacrebleu.sentence_chrf(x, [reference]).score for x in pair)
                 if after["domain"] in route.order[: after["stage"]]:
                     losses.append((new - old) * min(len(reference) / sentences.FULL_LENGTH, 1))
@@ -182,13 +193,13 @@ def test_the_sentence_that_lost_most_comes_first(job):
     assert [" ".join(x for x, _ in each) for each in first.marked] == [first.before, first.after]
 
 
-def test_charts_by_hand_from_the_output_of_an_earlier_release(tmp_path):
+def test_charts_by_hand(tmp_path):
     scores = {("base", (), 0, "a"): 10, ("base", (), 0, "b"): 20, ("base", (), 0, "news"): 99}
     by_stage = {("a", "b"): [(16, 19), (12, 26)], ("b", "a"): [(9, 25), (17, 24)]}
     for order, found in by_stage.items():
         for stage, (a, b) in enumerate(found, 1):
             scores |= {("scd", order, stage, x): y for x, y in (("a", a), ("b", b), ("news", 90))}
-    results = Results(output_of(tmp_path, scores))
+    results = output_of(tmp_path, scores)
     assert methods.section(results).finding.startswith("scd is the best method, with 19.8")
     ranking, places = (each.figure.data[0] for each in orders.section(results).charts)
     assert (ranking.x, places.z) == ((20.5, 19), ([-0.75, 0.75], [0.75, -0.75]))
@@ -198,16 +209,12 @@ def test_charts_by_hand_from_the_output_of_an_earlier_release(tmp_path):
     curves, trade_off = (each.figure.data for each in stages.forgetting(results).charts)
     assert [each.y for each in curves[1::2]] == [(0, -4), (0, -1)]
     assert (trade_off[0].x, trade_off[0].y) == ((7, 6), (4, 2))
-    assert "run its job again" in write_report(tmp_path).read_text("utf-8")
-    assert not (tmp_path / "mlflow.db").exists()
 
 
 def test_methods_are_compared_on_the_domains_that_were_learnt(tmp_path):
     scores = {("base", (), 0, "a"): 10, ("base", (), 0, "easy"): 90}
     scores |= {("scd", ("a",), 1, "a"): 12, ("scd", ("a",), 1, "easy"): 80}
-    rows = [row | {"general": False} for row in shell.results_of(output_of(tmp_path, scores))]
-    write_json_lines(tmp_path / "results.jsonl", rows)
-    ranked = methods.section(Results(tmp_path)).table.texts[1:]
+    ranked = methods.section(output_of(tmp_path, scores)).table.texts[1:]
     assert [row[:2] for row in ranked] == [["scd", "12.00"], ["base", "10.00"]]
 
 
@@ -219,7 +226,9 @@ def test_the_page_stays_short_with_120_orders(tmp_path):
         for stage in range(1, 6)
         for name in order
     }
-    url = write_report(output_of(tmp_path, scores)).as_uri()
+    output_of(tmp_path, scores)
+    write_report(Location(tmp_path))
+    url = (tmp_path / "report.html").as_uri()
     with browser.opened(url, url) as page:
         page.locator("#section-2 .point").nth(119).wait_for()
         assert page.locator("#section-2 tr").count() == 121
@@ -228,9 +237,9 @@ def test_the_page_stays_short_with_120_orders(tmp_path):
 
 
 def test_a_folder_without_results_is_refused_and_left_alone(tmp_path):
-    for command in (report, lambda output: dashboard.show(output, 1)):
+    for command, option in ((report, None), (dashboard.show, 1)):
         with pytest.raises(AdaptmtError, match="run a job into it first"):
-            command(tmp_path)
+            command(Location(tmp_path), option)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -239,15 +248,15 @@ def test_each_resample_has_the_bleu_that_sacrebleu_gives_it(lines):
     references = [PAIRS[n][1] for n, _, _ in lines]
     hypotheses = [" ".join(PAIRS[min(n, m)][1].split()[:words]) for n, m, words in lines]
     bootstrap = Bootstrap(references, "13a")
-    samples = bootstrap.samples(hypotheses)
-    for draw, found in zip(bootstrap.draws[:3], samples, strict=False):
+    samples = bootstrap.resampled(hypotheses)
+    for draw, found in zip(bootstrap.weights[:4], samples, strict=False):
         drawn = [n for n, count in enumerate(draw) for _ in range(int(count))]
         expected = sacrebleu.corpus_bleu(
             [hypotheses[n] for n in drawn], [[references[n] for n in drawn]]
         )
         assert len(drawn) == len(lines) and found == pytest.approx(expected.score)
     low, high = interval(samples)
-    assert ((low <= samples) & (samples <= high)).mean() >= 0.95
+    assert ((low <= samples[1:]) & (samples[1:] <= high)).mean() >= 0.95
 
 
 class Cells(HTMLParser):

@@ -16,7 +16,7 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.retrieval.forcing import forced
-from adaptmt.retrieval.likelihood_search import FitSettings, promise, screen
+from adaptmt.retrieval.likelihood_search import FitSettings, likeliest, score_grid
 from adaptmt.retrieval.mixing import Mixing, mix
 from adaptmt.retrieval.retriever import Retriever
 from stores import TRUSTING, translate
@@ -75,16 +75,16 @@ def test_with_two_stores_each_sentence_finds_its_own(t5, tmp_path):
     assert translate(t5, SOURCES[40:42], *tmp_path.iterdir()) == [PAIRS[40][1], PAIRS[41][1]]
 
 
-def test_screening_trusts_a_store_as_far_as_it_helps(t5, tmp_path):
-    def likeliest(pairs, name, **options):
+def test_the_likelihood_search_trusts_a_store_as_far_as_it_helps(t5, tmp_path):
+    def best(pairs, name, **options):
         stores.build(t5, pairs, tmp_path / name, TRUSTING)
         retriever = Retriever(Datastore.open(tmp_path / name), t5.device)
-        return screen(t5, retriever, dev, FitSettings(**options))
+        return likeliest(t5, retriever, dev, FitSettings(**options))
 
     dev = PAIRS[:6]
-    assert [each.lambda_ for each in likeliest(dev, "same")] == [0.7, 0.8, 0.9]
-    assert [each.lambda_ for each in likeliest([("Salt.", "x y z")], "useless")] == [0.1, 0.2, 0.3]
-    assert likeliest(dev, "fixed", k=3, tau=7.0, lambda_=0.25) == [Mixing(3, 7.0, 0.25)]
+    assert [each.lambda_ for each in best(dev, "same")] == [0.7, 0.8, 0.9]
+    assert [each.lambda_ for each in best([("Salt.", "x y z")], "useless")] == [0.1, 0.2, 0.3]
+    assert best(dev, "fixed", k=3, tau=7.0, lambda_=0.25) == [Mixing(3, 7.0, 0.25)]
 
 
 def test_one_retrieval_gives_each_setting_what_its_own_mixture_gives(t5, tmp_path):
@@ -92,7 +92,7 @@ def test_one_retrieval_gives_each_setting_what_its_own_mixture_gives(t5, tmp_pat
     retriever, dev = Retriever(Datastore.open(tmp_path), t5.device), PAIRS[27:34]
     grid = [FitSettings(k, tau, x) for k in (1, 4, 16) for tau in (0.5, 50) for x in (0, 0.3, 0.8)]
     (chunk,) = forced(t5, t5.tokenizer.examples(dev))
-    found = promise(t5, retriever, dev, grid)
+    found = score_grid(t5, retriever, dev, grid)
     for each, (likelihood, accuracy) in zip(grid, found, strict=True):
         distances, _, tokens = retriever.search(chunk.queries.states, each.k)
         votes = (-distances / each.tau).softmax(1) * each.lambda_

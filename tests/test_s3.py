@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,24 +12,24 @@ import outputs
 from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.storage import node_cache
-from adaptmt.storage.access import fetched
-from adaptmt.storage.bucket import _client
 from adaptmt.storage.files import remove
-from adaptmt.storage.places import WORKERS, cache, located, shown
+from adaptmt.storage.location import locate
+from adaptmt.storage.node_cache import WORKERS, cache
+from adaptmt.storage.s3 import PIECE_BYTES, S3Location
 from shell import ROOT, command
 
 
 @pytest.fixture
-def downloads():
+def downloads(monkeypatch):
     """The keys of the objects that are fetched."""
-    keys, event = Counter(), "provide-client-params.s3.GetObject"
+    keys, get = Counter(), S3Location._get
 
-    def count(params, **_):
-        keys[params["Key"]] += 1
+    def count(location, *arguments):
+        keys[location.path.as_posix().partition("/")[2]] += 1
+        get(location, *arguments)
 
-    _client().meta.events.register(event, count)
-    yield keys
-    _client().meta.events.unregister(event, count)
+    monkeypatch.setattr(S3Location, "_get", count)
+    return keys
 
 
 def put(s3, bucket, key, content):
@@ -36,15 +37,15 @@ def put(s3, bucket, key, content):
 
 
 @pytest.mark.parametrize("methods", ["scd,ewc,lfr", "iter-knn,uda-knn"])
-def test_each_worker_is_sent_all_that_its_part_reads(
+def test_each_worker_is_sent_all_that_its_task_reads(
     methods, bucket, model_folder, tmp_path, monkeypatch
 ):
-    def on_a_new_node(runner, lane, wave):
+    def on_a_new_node(_, leased):
         remove(cache() / WORKERS)
-        run(runner, lane, wave)
+        leased.run()
 
-    run, model = in_process.Runner.__call__, model_folder("flan-t5")
-    monkeypatch.setattr(in_process.Runner, "__call__", on_a_new_node)
+    model = model_folder("flan-t5")
+    monkeypatch.setattr(in_process.Executor, "run_task", on_a_new_node)
     job = [f"model={model}", f"methods=[{methods}]", f"general={SAMPLE}/tenancy", "knn.rounds=1"]
     job += ["domains=[recipes]" if "knn" in methods else "domains=[recipes,football]"]
     job += ["uda.steps=2", "lfr.steps=2", "eval.stages=last"]
@@ -52,7 +53,7 @@ def test_each_worker_is_sent_all_that_its_part_reads(
     assert not [each for each in remote.rglob("*") if each.suffix in (".safetensors", ".pt")]
     remove(cache())
     local = in_process.run(*job, f"output={tmp_path}/local").output
-    assert outputs.differences(fetched(remote), local) == 0
+    assert outputs.differences(locate(f"{bucket}/run").fetch(), local) == 0
 
 
 def test_a_run_is_continued_and_used_from_another_machine(
@@ -69,7 +70,7 @@ def test_a_run_is_continued_and_used_from_another_machine(
     assert not [key for key in downloads if "football" in key]
     # Once for the driver, which names a model by its bytes, and once for the node.
     assert downloads["model/model.safetensors"] == 2
-    assert not [key for key in downloads if key.startswith("first") and key.endswith("tensors")]
+    assert not [key for key in downloads if key.startswith("first") and "model.safe" in key]
 
     remove(cache())
     stored = s3.list_objects_v2(Bucket=bucket[5:], Prefix="first/steps/stage")["Contents"]
@@ -83,14 +84,14 @@ def test_a_run_is_continued_and_used_from_another_machine(
         rows = adaptmt.read_results(f"{bucket}/{run}").scores
         row = [each for each in rows if each["method"] == method][-1]
         sources, expected = (
-            fetched(f"{bucket}/{run}/{row[name]}").read_text("utf-8").splitlines()
+            locate(f"{bucket}/{run}/{row[name]}").fetch().read_text("utf-8").splitlines()
             for name in ("sources", "hypotheses")
         )
         assert adaptmt.load(f"{bucket}/{run}", method=method).translate(sources) == expected
     remove(cache())
     command("report", f"{bucket}/second")
     assert s3.head_object(Bucket=bucket[5:], Key="second/report.html")["ContentLength"]
-    assert str(cache()) not in fetched(f"{bucket}/first/results.jsonl").read_text()
+    assert str(cache()) not in locate(f"{bucket}/first/results.jsonl").fetch().read_text()
 
 
 def test_data_follows_the_bucket_at_once(bucket, s3):
@@ -111,14 +112,27 @@ def test_data_follows_the_bucket_at_once(bucket, s3):
     assert pairs("it.en") == [("file", "Datei")]
 
 
+def test_a_file_of_several_pieces_arrives_whole_and_as_it_is(bucket):
+    file, content = locate(f"{bucket}/a b/text.gz"), os.urandom(PIECE_BYTES + 5)
+    file.local.parent.mkdir(parents=True)
+    file.local.write_bytes(content)
+    file.upload()
+    remove(cache())
+    assert file.fetch().read_bytes() == content
+    file.remove()
+    assert locate(bucket).sizes() == {}
+
+
 def test_a_node_evicts_the_oldest_that_is_not_in_use(bucket, s3, downloads, monkeypatch):
-    monkeypatch.setenv("ADAPTMT_CACHE_GB", "2500e-9")
+    monkeypatch.setenv("ADAPTMT_CACHE_GB", "2.5e-3")
     folders = {name: cache() / WORKERS / bucket[5:] / name for name in "abcd"}
     for name in folders:
-        put(s3, bucket, f"{name}/weights", bytes(1000))
+        put(s3, bucket, f"{name}/weights", bytes(1_000_000))
 
+    @contextmanager
     def using(name):
-        return node_cache.borrowed({folders[name]: [folders[name]]})
+        with node_cache.for_a_task():
+            yield locate(f"{bucket}/{name}").fetch()
 
     with using("a"):
         for name in "bcbd":
@@ -131,7 +145,7 @@ def test_a_node_evicts_the_oldest_that_is_not_in_use(bucket, s3, downloads, monk
 @pytest.mark.parametrize(
     ("output", "message"),
     [
-        ("s3://no-such-bucket/run", "s3://no-such-bucket/run/.*NoSuchBucket"),
+        ("s3://no-such-bucket/run", "s3://no-such-bucket/run.*(NoSuchBucket|NO_SUCH_BUCKET)"),
         ("s3://me:hunter2@lab/run", "leave credentials to"),
         ("s3://me:hun/ter2@lab/run", "leave credentials to"),
         ("s3://lab/run?secret_key=hunter2", "leave credentials to"),
@@ -150,4 +164,4 @@ def test_a_bad_uri_is_refused_and_shows_no_secret(
 def test_a_command_that_writes_only_to_a_disk_refuses_a_uri(tmp_path):
     with pytest.raises(AdaptmtError, match="s3://lab/store: this command needs a path on a disk"):
         command("datastore", "copy", tmp_path, "--out", "s3://lab/store")
-    assert shown(located("s3://lab/a b/")) == "s3://lab/a b"
+    assert str(locate("s3://lab/a b/")) == "s3://lab/a b"

@@ -17,8 +17,8 @@ import tiny_models
 from adaptmt import AdaptmtError
 from adaptmt.data.domain import SAMPLE
 from adaptmt.decoding.translator import Translator
-from adaptmt.experiments.job_file import flat_settings
 from adaptmt.models.model import Model
+from adaptmt.runs.job_file import flat_settings
 from shell import command
 from tiny_models import PAIRS, SOURCES
 
@@ -69,10 +69,10 @@ def test_an_export_translates_as_its_run_was_scored_wherever_it_lies(run, method
 
 
 def test_any_stage_can_be_chosen_even_if_it_was_not_scored(run):
-    course = next(each for each in run.plan.courses if each.method == "finetune")
-    for stage, system in course.systems.items():
+    finetune = next(each for each in run.plan.runs if each.method == "finetune")
+    for stage, system in finetune.systems.items():
         package = adaptmt.load(run.output, method="finetune", stage=stage).package
-        assert package.model == system.weights.source(run.root)
+        assert package.model == system.weights.source(run.store)
     assert len(adaptmt.load(run.output, method="parallel-knn").package.datastores) == 2
 
 
@@ -91,6 +91,20 @@ def test_an_unclear_choice_lists_the_answers_and_writes_nothing(run, options, me
     with pytest.raises(AdaptmtError, match=message):
         command("export", run.output, *options, "--out", tmp_path / "out")
     assert not any(tmp_path.iterdir())
+
+
+def test_a_damaged_file_of_an_export_or_a_stage_is_named(run, tmp_path):
+    output = run.output.copy(tmp_path / "run")
+    command("export", output, "--method=finetune", "--out", tmp_path / "out")
+    stage = Path(adaptmt.load(output, method="finetune").package.model.name)
+    for model, folder, choice in (
+        (tmp_path / "out",) * 2 + ({},),
+        (output, stage, {"method": "finetune"}),
+    ):
+        content = (file := folder / "model.safetensors").read_bytes()
+        file.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        with pytest.raises(AdaptmtError, match=f"{file} is missing or fails its checksum"):
+            adaptmt.load(model, **choice)
 
 
 def test_an_export_overwrites_nothing(run, tmp_path):
@@ -122,7 +136,8 @@ def test_the_served_model_answers_what_translate_gives(run, tmp_path):
 
     printed = command("export", output, *choice, "--out", tmp_path / "out", "--register=kitchen")
     assert not [*(tmp_path / "out").rglob("*.pkl")]
-    assert "adaptmt" not in (tmp_path / "out/requirements.txt").read_text()
+    required = (tmp_path / "out/requirements.txt").read_text()
+    assert "adaptmt" not in required and "unicode-rbnf" in required and "babel" in required
     for folder in (tmp_path / "out", store, output / "steps"):
         shutil.rmtree(folder)
     port, path = shell.free_port(), f"{Path(sys.executable).parent}:{os.environ['PATH']}"

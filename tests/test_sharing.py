@@ -14,22 +14,20 @@ import outputs
 import shell
 from adaptmt.cli.run import finish
 from adaptmt.errors import StorageError
-from adaptmt.experiments.errands import Dispatcher
-from adaptmt.experiments.scheduler import execute, unfinished
-from adaptmt.experiments.step import in_order
-from adaptmt.experiments.store import Store, summary_of
-from adaptmt.storage import claims
-from adaptmt.storage.bucket import Bucket, _client
-from adaptmt.storage.places import located, shown
+from adaptmt.storage import s3
+from adaptmt.storage.location import locate
+from adaptmt.storage.s3 import S3Location
+from adaptmt.workflow import leases
+from adaptmt.workflow.artifacts import ArtifactStore
 from letters import Letters
 
 GOAL = Letters("cd", Letters("ab"))
 HOLD = """
 import sys, time
-from adaptmt.storage import claims
-from adaptmt.storage.places import located
-claims.LEASE_SECONDS = 2
-with claims.Claims(located(sys.argv[1]) / "steps/.jobs").holding(sys.argv[2]):
+from adaptmt.storage.location import locate
+from adaptmt.workflow import leases
+leases.LEASE_SECONDS = 2
+with leases.Leases(locate(sys.argv[1]) / "steps/.jobs").holding(sys.argv[2]):
     print(flush=True)
     time.sleep(600)
 """
@@ -37,15 +35,15 @@ with claims.Claims(located(sys.argv[1]) / "steps/.jobs").holding(sys.argv[2]):
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    monkeypatch.setattr(Bucket, "poll_seconds", 0.2)
+    monkeypatch.setattr(S3Location, "poll_seconds", 0.2)
 
 
 def test_no_name_is_given_to_two_jobs(output):
     names, all_asked = [str(number) for number in range(24)], threading.Barrier(4, timeout=30)
 
     def job(_):
-        with Store(output).claims as own:
-            taken = [name for size in (16, 8, 4) for name in own.take(names[size:], most=2)]
+        with ArtifactStore(output).leases as own:
+            taken = [name for size in (16, 8, 4) for name in own.take(names[size : size + 2])]
             taken += own.take(names)
             all_asked.wait()
             return set(taken)
@@ -57,16 +55,17 @@ def test_no_name_is_given_to_two_jobs(output):
 def test_two_jobs_build_what_they_share_once(output):
     goals, built, both_ready = [Letters(x, GOAL) for x in ("ef", "gh")], [], threading.Barrier(2)
 
-    def job(goal):
-        def run(lane, wave):
-            time.sleep(0.3)
-            built.extend(part.target.name for part in unfinished(wave))
-            in_process.Runner(store)(lane, wave)
+    class Slow(in_process.Executor):
+        def run_task(self, leased):
+            time.sleep(0.15)
+            built.append(leased.task.target)
+            leased.run()
 
-        store = Store(output)
+    def job(goal):
+        store = ArtifactStore(output)
         both_ready.wait()
-        list(execute(in_order([goal]), store, run))
-        return summary_of(goal, store.root)["text"]
+        in_process.finish([goal], store, Slow())
+        return store.summary(goal)["text"]
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(job, goals)) == ["abcdef", "abcdgh"]
@@ -74,34 +73,32 @@ def test_two_jobs_build_what_they_share_once(output):
 
 
 @pytest.mark.parametrize("action", ["begin", "discard", "drop_checkpoint"])
-def test_a_job_leaves_anothers_download_into_their_cache_alone(action, bucket):
-    output, step, event = located(f"{bucket}/run"), Letters("a"), "after-call.s3.GetObject"
-    worker, onlooker, pending = Store(output), Store(output), [action]
-    with worker.claims:
-        (part,) = worker.begin(step)
-        Dispatcher(worker, shares_disk=True).errand(part).run()
+def test_a_job_leaves_anothers_download_into_their_cache_alone(action, bucket, monkeypatch):
+    output, step = locate(f"{bucket}/run"), Letters("a")
+    worker, onlooker, pending = ArtifactStore(output), ArtifactStore(output), [action]
+    with worker.leases:
+        worker.begin(step)[0].run()
 
-    def meanwhile(**_):
-        if pending:
+    def meanwhile(*arguments, original=s3._in_threads):
+        if pending and arguments[0].__name__ == "get_piece":
             getattr(worker, pending.pop())(step)
+        original(*arguments)
 
-    _client().meta.events.register(event, meanwhile)
-    try:
-        assert not onlooker.is_done(step) and not pending
-    finally:
-        _client().meta.events.unregister(event, meanwhile)
-    in_process.finish([[step]], onlooker)
-    assert summary_of(step, onlooker.root) == {"text": "a"}
+    monkeypatch.setattr(s3, "_in_threads", meanwhile)
+    onlooker.begin(step)
+    assert not pending
+    in_process.finish([step], onlooker)
+    assert onlooker.summary(step) == {"text": "a"}
 
 
 @pytest.mark.parametrize("machine", ["this", "another"])
-def test_a_claim_lasts_while_its_holder_lives_and_no_longer(output, machine, tmp_path, monkeypatch):
+def test_a_lease_lasts_while_its_holder_lives_and_no_longer(output, machine, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         if machine == "another":  # whose locks we cannot see
             patch.setenv("TMPDIR", str(tmp_path))
-        command = [sys.executable, "-c", HOLD, shown(output), GOAL.name]
+        command = [sys.executable, "-c", HOLD, str(output), GOAL.name]
         holder = subprocess.Popen(command, stdout=subprocess.PIPE)
-    with holder, Store(output).claims as own:
+    with holder, ArtifactStore(output).leases as own:
         try:
             holder.stdout.readline()
             time.sleep(2.5 * (machine == "another"))  # longer than one lease
@@ -114,21 +111,21 @@ def test_a_claim_lasts_while_its_holder_lives_and_no_longer(output, machine, tmp
 
 
 def test_a_job_that_was_taken_for_dead_stores_nothing_more(output, monkeypatch):
-    sleeper, other, step = Store(output), Store(output), Letters("a")
+    sleeper, other, step = ArtifactStore(output), ArtifactStore(output), Letters("a")
 
-    def oversleep(lane, wave):
-        errand = Dispatcher(sleeper, shares_disk=True).errand(*unfinished(wave))
-        with monkeypatch.context() as patch:
-            patch.setattr(claims, "_is_dead", lambda key, holder: True)
-            in_process.finish([[step]], other)
-        stored = other.storage.sizes(step.folder(other.root))
-        with pytest.raises(StorageError):
-            errand.run()
-        assert other.storage.sizes(step.folder(other.root)) == stored
+    class Oversleeping(in_process.Executor):
+        def run_task(self, leased):
+            with monkeypatch.context() as patch:
+                patch.setattr(leases, "_is_dead", lambda key, holder: True)
+                in_process.finish([step], other)
+            stored = other.location(step).sizes()
+            with pytest.raises(StorageError):
+                leased.run()
+            assert other.location(step).sizes() == stored
 
     with pytest.raises(StorageError, match="another has taken over"):
-        list(execute([step], sleeper, oversleep))
-    assert Store(output).is_done(step)
+        in_process.finish([step], sleeper, Oversleeping())
+    assert ArtifactStore(output).is_done(step)
 
 
 def test_the_same_job_twice_at_once_is_tracked_once(without_ray, model_folder, tmp_path):

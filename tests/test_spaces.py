@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.job_file import job_from, job_keys, load_job, write_entries
+from adaptmt.runs.job_file import job_from, job_keys, load_job, write_job
 from adaptmt.sweeps.design import Design
 from adaptmt.sweeps.space import Axis, Range, Space
 from adaptmt.sweeps.space_file import load_space, sweep_keys
@@ -48,7 +48,7 @@ def settings_of(design):
 def test_each_shipped_space_fits_its_job(design, space, job, method, trials, screened, rungs):
     found = design(space, job=job)
     assert (found.method({}), found.trial_count) == (method, trials)
-    assert (len(found.screened_grid), found.rungs) == (screened, rungs)
+    assert (len(found.retrieval_grid), found.rungs) == (screened, rungs)
 
 
 def test_table_9_moves_alpha_and_beta_together(design):
@@ -85,7 +85,7 @@ def test_methods_and_variants_are_swept_one_at_a_time(design, tmp_path):
         (["finetune"], 1e-5, 2),
     ]
     entries = found.entries(found.points()[-1])
-    write_entries(tmp_path / "best.yaml", entries, "a comment")
+    write_job(tmp_path / "best.yaml", {k: x.value for k, x in entries.items()}, "a comment")
     assert load_job(tmp_path / "best.yaml") == job_from(entries, tmp_path)
 
 
@@ -148,8 +148,8 @@ def test_without_test_files_the_winner_is_scored_on_dev(design, tmp_path):
 
 def test_trials_share_one_copy_of_the_training_text(design):
     found = design("alpha_beta.yaml")
-    first, last = (found.plan(x).courses[0].systems[2].weights for x in found.space.corners)
-    assert first.name != last.name and first.pairs is last.pairs
+    first, last = (found.plan(x).runs[0].systems[2].weights for x in found.space.corners)
+    assert first.name != last.name and first.corpora[0].pairs is last.corpora[0].pairs
 
 
 def test_a_sweep_is_continued_unless_something_that_decides_a_trial_has_changed(design):

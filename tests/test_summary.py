@@ -11,7 +11,7 @@ import shell
 from adaptmt.cli import tables
 from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
-from adaptmt.evaluation.scores import p_value
+from adaptmt.evaluation.bootstrap import Bootstrap, p_value
 from adaptmt.evaluation.transfer import Progress, retention
 from tiny_models import TARGETS
 
@@ -47,8 +47,9 @@ def test_p_values_are_those_of_sacrebleus_command_but_for_equal_systems(tmp_path
     command = ["references", "-i", "baseline", "ours", "--paired-bs", "-f", "json"]
     printed = shell.call(sys.executable, "-m", "sacrebleu", *command, cwd=tmp_path).stdout
     expected = json.loads(printed)[1]["BLEU"]["p_value"]
-    assert 0.01 < p_value(cut(5), cut(4), TARGETS, "de") == expected < 0.9
-    assert p_value(cut(4), cut(4), TARGETS, "de") == 1
+    ours, theirs = map(Bootstrap(TARGETS, "13a").resampled, (cut(5), cut(4)))
+    assert 0.01 < p_value(ours, theirs) == expected < 0.9
+    assert p_value(theirs, theirs) == 1
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def done(settings):
     """Its scores are replaced, because a tiny model's are all near 0."""
     found = in_process.run(*settings)
     for number, step in enumerate(each for each in found.plan.steps if each.kind == "score"):
-        path = step.folder(found.root) / "manifest.json"
+        path = found.store.location(step).path / "manifest.json"
         manifest = json.loads(path.read_text())
         manifest["summary"]["bleu"] = number * 7 % 11 + 20 * ("joint" in step.label)
         path.write_text(json.dumps(manifest))
@@ -117,15 +118,30 @@ def test_the_summary_follows_from_the_rows(done):
         assert ours[measure]["spread"] == pytest.approx(statistics.stdev(values))
 
 
-def test_each_method_is_tested_against_the_baseline_of_its_own_order_and_seed(settings):
-    planned = in_process.plan(*settings, "methods=[base,finetune,scd]")
-    ends = {(x.method, x.seed, x.order): x for x in planned.outcomes}
-    tested = [each for each in planned.outcomes if each.method == "scd"]
-    assert len(tested) == 4
-    for outcome in tested:
-        baseline = ends["finetune", outcome.seed, outcome.order].scores
-        assert list(outcome.comparisons) == ["football", "recipes", "tenancy", None]
-        assert outcome.comparisons[None].baselines == (baseline["football"], baseline["recipes"])
+def test_each_method_is_tested_against_the_baseline_of_its_own_order_and_seed(settings, tmp_path):
+    changes = ["methods=[finetune,l2]", "l2.weight=9", "decode.max_length_ratio=1"]
+    done = in_process.run(*settings, *changes, f"output={tmp_path}")
+
+    def resampled(row):
+        references, hypotheses = (
+            (tmp_path / row[name]).read_text("utf-8").splitlines()
+            for name in ("references", "hypotheses")
+        )
+        return Bootstrap(references, "13a").resampled(hypotheses)
+
+    def mean(method, seed, order, domains):
+        rows = (
+            x for x in done.rows if (x["method"], x["seed"], x["order"]) == (method, seed, order)
+        )
+        return sum(resampled(x) for x in rows if x["kept"] and x["domain"] in domains)
+
+    tested = [row for row in done.summary if row["baseline"]]
+    assert [row["domain"] for row in tested] == ["football", "recipes", "tenancy", None] * 2
+    assert len({row["p_value"] for row in tested}) > 2
+    for row in tested:
+        place = row["order"], [row["domain"]] if row["domain"] else row["order"]
+        by_seed = [p_value(mean("l2", x, *place), mean("finetune", x, *place)) for x in (0, 1)]
+        assert row["p_value"] == max(by_seed)
     with pytest.raises(AdaptmtError, match=r"eval\.baseline is lfr, but the job runs only base"):
         in_process.plan(*settings, "eval.baseline=lfr")
 

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 import browser
 import in_process
 import shell
-from adaptmt.experiments.job_file import load_job
+from adaptmt.runs.job_file import load_job
 from shell import ADAPTMT, ROOT, adaptmt, results_of
 
 # The last alpha makes the loss infinite, so that trial fails in a training worker.
@@ -30,7 +30,6 @@ def sweep(model_folder, tmp_path_factory):
     command += ["resources.workers=2", "decode.max_length_ratio=1"]
     with shell.background(*ADAPTMT, *command, log=output.with_name("log")) as process:
         shell.wait_for(lambda: manifests(output) or process.poll() is not None)
-        shell.wait_for(lambda: shell.titled(process, "ray::TrainController"))
         family = shell.family_of(process)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
@@ -48,7 +47,7 @@ def test_it_continues_after_ctrl_c_and_outlives_a_failed_trial(sweep):
     assert [each["status"] for each in sweep.trials] == ["finished", "finished", "failed"]
     assert "alpha=1e+39 -> failed: the loss is not finite" in sweep.done.stderr
     kinds = Counter(path.parent.name.partition("-")[0] for path in manifests(sweep.output))
-    assert (kinds["stage"], kinds["teaching"]) == (1 + 2, 1)
+    assert (kinds["stage"], kinds["teacher"]) == (1 + 2, 1)
     assert [each.name[:10] for each in sweep.output.glob("jobs/*")] == ["alpha_beta"]
 
 

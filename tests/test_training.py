@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -8,13 +9,17 @@ from hypothesis import strategies as st
 from torch.nn.utils import parameters_to_vector
 
 import tiny_models
+from adaptmt.data.text import Bitext, Corpus
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
+from adaptmt.methods.scd import ScdSettings, ScdTerms
+from adaptmt.storage.location import Location
 from adaptmt.training import loop
-from adaptmt.training.batches import Batches, OldBatches, mixed
-from adaptmt.training.settings import ScdSettings, TrainSettings
-from adaptmt.training.teaching import Lesson
-from adaptmt.training.terms import Method, Replay, Supervised
+from adaptmt.training.batches import Batches, OldBatches
+from adaptmt.training.dataset import CompressedCorpus, Dataset, mixed
+from adaptmt.training.settings import TrainSettings
+from adaptmt.training.teacher_cache import TeacherCache
+from adaptmt.training.terms import Objective, Supervised
 from tiny_models import PAIRS
 
 SETTINGS = TrainSettings(
@@ -29,7 +34,12 @@ def supervised(model, pairs, settings=SETTINGS):
 def train(model, checkpoint, settings=SETTINGS, extra=(), averaged=0, **options):
     terms = [supervised(model, PAIRS[40:], settings), *extra]
     return loop.train(
-        model.network, Method(terms, averaged_steps=averaged), settings, 0, checkpoint, **options
+        model.network,
+        Objective(terms, averaged_steps=averaged),
+        settings,
+        0,
+        Location(checkpoint),
+        **options,
     )
 
 
@@ -44,6 +54,22 @@ def test_an_epoch_shows_every_pair_once_and_the_next_is_in_another_order(load_mo
     first, second = seen[: len(PAIRS)], seen[len(PAIRS) : 2 * len(PAIRS)]
     assert sorted(first) == sorted(second) == sorted(term.examples)
     assert first != second
+
+
+def test_text_is_tokenised_once_and_gives_the_batches_that_it_gives_in_memory(
+    family, load_model, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("ADAPTMT_CACHE", str(tmp_path))
+    monkeypatch.setattr("adaptmt.data.tokenised.LINES_AT_ONCE", 16)
+    tokenizer = load_model(family).tokenizer
+    pairs = [*PAIRS[:20], ("Salt. " * 999, "Salz."), ("Salt\u2028.", "Salz\x85."), *PAIRS[20:]]
+    corpora = [CompressedCorpus.of(Corpus("en", "de", Bitext.of(pairs)))]
+    first = Dataset(corpora, tokenizer, family)
+    expected = Batches(tokenizer.examples(pairs), SETTINGS, seed=0)
+    monkeypatch.delattr(type(tokenizer), "_encode")
+    again = Batches(Dataset(corpora, tokenizer, family), SETTINGS, seed=0)
+    assert (first.pairs, first.too_long) == (len(pairs) - 1, 1)
+    assert list(map(again.draw, range(30))) == list(map(expected.draw, range(30)))
 
 
 def test_accumulated_steps_equal_a_plain_transformers_loop(load_model, model_folder, tmp_path):
@@ -78,7 +104,7 @@ def test_every_family_learns(family, precision, load_model, tmp_path):
 def test_averaging_ends_with_the_mean_of_the_last_steps(load_model, tmp_path):
     plain, averaged, seen = load_model("t5"), load_model("t5"), []
 
-    def keep(finished):
+    def keep(history):
         seen.append(parameters_to_vector(plain.network.parameters()).detach())
 
     train(plain, tmp_path / "checkpoint", on_step=keep)
@@ -91,7 +117,8 @@ def test_averaging_ends_with_the_mean_of_the_last_steps(load_model, tmp_path):
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=4), st.sampled_from([1, 2, 5, 1e9]))
 def test_a_mixture_holds_every_pair_in_shares_that_follow_the_temperature(sizes, temperature):
     corpora = [[(number, i) for i in range(size)] for number, size in enumerate(sizes)]
-    found = mixed(corpora, temperature, seed=0)
+    drawn = mixed([np.arange(size) for size in sizes], temperature, seed=0)
+    found = [(number, line) for number, lines in enumerate(drawn) for line in lines.tolist()]
     assert set(found) == {pair for corpus in corpora for pair in corpus}
     counts, shares = Counter(n for n, _ in found), [size ** (1 / temperature) for size in sizes]
     for number, share in enumerate(shares):
@@ -104,8 +131,8 @@ def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, d
     undisturbed, resumed, steps = load_model("marian"), load_model("marian"), []
     history = train(undisturbed, tmp_path / "other", settings, averaged=6)
 
-    def interrupt(finished):
-        if finished == 5:
+    def interrupt(history):
+        if len(history) == 5:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -116,22 +143,25 @@ def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, d
         checkpoint.write_bytes(
             whole[:cut] + (bytes(5000) + whole[cut + 5000 :]) * (damage == "zeroed")
         )
-    assert train(resumed, checkpoint, settings, averaged=6, on_step=steps.append) == history
+    assert (
+        train(resumed, checkpoint, settings, averaged=6, on_step=lambda x: steps.append(len(x)))
+        == history
+    )
     assert steps[0] == (1 if damage else 6)
     assert resumed.fingerprint == undisturbed.fingerprint
 
 
 def test_distillation_keeps_the_student_near_its_teacher(load_model, tmp_path):
     settings, teacher = replace(SETTINGS, steps=25), Translator(load_model("t5"), "fp32")
-    lesson = Lesson.prepare(PAIRS[:24], teacher, None, "mean")
-    batches = OldBatches([lesson.examples], 0.5, settings, seed=0)
-    replay = Replay([lesson], batches, teacher.network.head, ScdSettings(alpha=2.0, beta=0.0))
+    cache = TeacherCache.prepare(PAIRS[:24], teacher, None, "mean")
+    batches = OldBatches([cache.examples], 0.5, settings, seed=0)
+    replay = ScdTerms([cache], batches, teacher.network.head, ScdSettings(alpha=2.0, beta=0.0))
     drift = []
     for extra in ([], [replay]):
         student = load_model("t5")
         train(student, tmp_path / "checkpoint", settings, extra)
-        log_probs = student.network.head(student.network(lesson.examples)).log_softmax(-1)
-        soft = teacher.log_probs(torch.cat(lesson.teacher_states))
+        log_probs = student.network.head(student.network(cache.examples)).log_softmax(-1)
+        soft = teacher.log_probs(torch.cat(cache.teacher_states))
         drift.append((soft.exp() * (soft - log_probs)).sum())
     assert drift[1] < 0.5 * drift[0]
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from adaptmt.decoding.precision import compute_dtype
+from adaptmt.methods.scd import ScdSettings
 from adaptmt.models.batch import Example
 from adaptmt.training.batches import Batches
-from adaptmt.training.settings import ScdSettings, TrainSettings
+from adaptmt.training.settings import TrainSettings
 from peers.padded import IGNORED, final_states, forced_inputs
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adaptmt.errors import require
+from adaptmt.storage.location import Location, locate
 from adaptmt.storage.paths import exists
 
 if TYPE_CHECKING:
@@ -34,9 +35,10 @@ def load(
     order: Sequence[str] | None = None,
     stage: int | None = None,
     run_seed: int | None = None,
+    job: str | None = None,
     **settings: Any,
 ) -> "Loaded":
-    """A model, an export or a run's system, with `translate(lines)` and `explain(lines)`.
+    """Load a model, an export or an output's system, for `translate(lines)` and `explain(lines)`.
 
     `settings` are `seed` and a job's `decode` keys, such as `beam`.
     """
@@ -44,23 +46,26 @@ def load(
     from adaptmt.serving.loaded import Loaded
 
     require(not isinstance(datastores, str | os.PathLike), "give a list of datastores.")
-    stores, choice = [Path(each) for each in datastores], Choice(method, order, stage, run_seed)
+    stores, choice = (
+        [Path(each) for each in datastores],
+        Choice(method, order, stage, run_seed, job),
+    )
     return Loaded(
         find_package(os.fspath(model), src, tgt, stores, choice).with_settings(**settings)
     )
 
 
 def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False) -> None:
-    """As a Hugging Face folder, or as an MLflow model."""
+    """Write a loaded system as a Hugging Face folder, or as an MLflow model."""
     from adaptmt.cli.export import export
 
-    export(loaded.package, Path(), Path(out), mlflow, None)
+    export(loaded.package, locate(out), Path(out), mlflow, None)
 
 
 def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -> Results:
     """Run a job file or continue it. Keys with a dot, such as `train.steps`, go in `overrides`."""
     from adaptmt.cli.run import finish
-    from adaptmt.experiments.job_file import TEXT_KEYS
+    from adaptmt.runs.job_file import TEXT_KEYS
 
     written = [
         f"{key}={value or '' if key in TEXT_KEYS else json.dumps(value, default=os.fspath)}"
@@ -69,20 +74,19 @@ def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -
     return read_results(finish(Path(job), written).plan.job.output)
 
 
-def read_results(output: AnyPath) -> Results:
-    from adaptmt.experiments.store import DROPPED, RESULTS, SUMMARY
-    from adaptmt.storage.access import fetched
+def read_results(output: AnyPath | Location) -> Results:
+    from adaptmt.runs.records import DROPPED, RESULTS, SUMMARY
     from adaptmt.storage.files import read_json_lines
 
-    paths = [fetched(Path(output) / name) for name in (RESULTS, SUMMARY, DROPPED)]
-    require(exists(paths[0]), f"{output} holds no finished run: it has no {RESULTS}.")
+    paths = [(locate(output) / name).fetch() for name in (RESULTS, SUMMARY, DROPPED)]
+    require(exists(paths[0]), f"{output} holds no finished job: it has no {RESULTS}.")
     return Results(paths[0].parent, *(read_json_lines(x) if exists(x) else [] for x in paths))
 
 
 def read_pairs(
     path: AnyPath, src: str, tgt: str, encoding: str | None = None
 ) -> Iterator[tuple[str, str]]:
-    """What `adaptmt data check --dump` writes, one pair at a time."""
+    """Yield what `adaptmt data check --dump` writes, one pair at a time."""
     from adaptmt.data.domain_files import DomainFiles
     from adaptmt.data.formats.unit import Sides
     from adaptmt.data.remote import fetched_data

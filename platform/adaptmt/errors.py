@@ -13,6 +13,10 @@ class StorageError(AdaptmtError):
     """The fault is the disk's or the bucket's, and not that of the work at hand."""
 
 
+class WorkerError(AdaptmtError):
+    """A failure whose details are in Ray's log."""
+
+
 def require_positive(settings: object, *names: str) -> None:
     """Check settings that are either unset or above zero."""
     for name in names:

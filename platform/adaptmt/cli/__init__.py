@@ -1,1 +1,1 @@
-"""What each command does. `cli` imports these late, so that `--help` loads no torch."""
+"""A module for each command. `main` imports them late, so that `--help` loads no torch."""

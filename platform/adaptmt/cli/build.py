@@ -1,34 +1,38 @@
 """`adaptmt datastore build`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, cast
 
 from adaptmt.cli.datastore import info, origin_of
-from adaptmt.cli.execution import Workers
+from adaptmt.cli.workers import Workers
 from adaptmt.data.domain import Domain
 from adaptmt.data.layout import UNLABELLED
 from adaptmt.data.text import Bitext
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
-from adaptmt.experiments.job import Resources
-from adaptmt.experiments.knn_settings import KnnSettings
-from adaptmt.experiments.plans.monolingual import Material, find_reverse, iterated
-from adaptmt.experiments.plans.retrieval import with_pairs, with_store
-from adaptmt.experiments.plans.rounds import Rounds
-from adaptmt.experiments.step import Step, in_order
-from adaptmt.experiments.steps.retrieval import Keys
-from adaptmt.experiments.store import Store, summary_of
-from adaptmt.experiments.submitted import lasting_output
-from adaptmt.experiments.system import Pretrained, System
+from adaptmt.methods.iter_knn import iterated
+from adaptmt.methods.parallel_knn import with_pairs
+from adaptmt.methods.shared.domain_text import DomainText
+from adaptmt.methods.shared.indexing import Keys
+from adaptmt.methods.shared.knn_settings import KnnSettings
+from adaptmt.methods.shared.retrieving import with_datastore
+from adaptmt.methods.shared.rounds import Rounds
+from adaptmt.methods.shared.system import Pretrained, System
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import MANIFEST, WORK, Datastore, Origin
+from adaptmt.runs.job import Resources
+from adaptmt.runs.plan import Inputs
+from adaptmt.runs.submitted import lasting_output
 from adaptmt.storage.files import exclusively, read_json, remove, write_json
+from adaptmt.storage.location import Location, local_only
 from adaptmt.storage.paths import exists, is_dir
-from adaptmt.storage.places import local_only
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.scheduler import Goals
+from adaptmt.workflow.step import Step
 
 REPORT = "build.json"
 
@@ -43,15 +47,14 @@ class _Recipe:
     def stores(self) -> list[Step]:
         return [cast(Step, each.datastore) for each in self.rounds.systems]
 
-    def agenda(self, store: Store) -> Iterator[list[Step]]:
-        while (verdict := self.rounds.verdict(store)).kept is None:
-            yield in_order(self.rounds.checks[: verdict.last])
-        yield in_order([self.stores[verdict.kept - 1]])
+    def goals(self, store: ArtifactStore) -> Goals:
+        kept = yield from self.rounds.unfold(store)
+        yield [self.stores[kept - 1]]
 
-    def origins(self, built: Datastore, root: Path) -> tuple[Origin, ...]:
+    def origins(self, built: Datastore) -> tuple[Origin, ...]:
         if isinstance(self.origin, Origin):
             return (self.origin,) * len(built.shards)
-        return tuple(origin for keys, origin in self.origin for _ in keys.shards(root))
+        return tuple(origin for keys, origin in self.origin for _ in keys.shard_names)
 
 
 def build(
@@ -62,16 +65,17 @@ def build(
     knn: KnnSettings,
     resources: Resources,
 ) -> None:
-    out = local_only(lasting_output(out))
-    weights = Pretrained.find(model, (domain.src, domain.tgt))
+    out = local_only(lasting_output(Location(out)))
+    inputs = Inputs.for_output(work := Location(out / WORK))
+    weights = inputs.model(model, [(domain.src, domain.tgt)])
     system = System(weights, domain.src, domain.tgt, DecodeSettings())
     if exists(domain.location / MANIFEST):
         recipe = _from_store(system, domain.location, knn)
     elif reverse_model or (domain.has_monolingual and not domain.has("train")):
-        recipe = _from_monolingual(system, reverse_model or model, domain, knn)
+        recipe = _from_monolingual(system, inputs, reverse_model or model, domain, knn)
     else:
-        material, name = Material(domain, knn, seed=0), domain.location.resolve().name
-        rounds = Rounds([with_pairs(system, material.pairs, material.dev, material.weighing, name)])
+        text, name = DomainText(domain, knn, seed=0), domain.location.resolve().name
+        rounds = Rounds([with_pairs(system, text, name)])
         recipe = _Recipe(rounds, _origin(domain, "train"))
 
     if exists(out / MANIFEST):
@@ -84,11 +88,11 @@ def build(
             not exists(out) or exists(out / WORK) or not any(out.iterdir()),
             f"{out} is not empty. Choose a new folder for --out.",
         )
-        store = Store(out / WORK)
+        store = ArtifactStore(work)
         models = [each.found for each in (weights, recipe.reverse) if each]
         alone = exclusively(out / WORK / ".lock", f"another command is building {out}.")
         with alone, Workers(store, resources, models) as workers:
-            workers.follow(recipe.agenda(store))
+            workers.finish([recipe.goals(store)])
             _export(recipe, store, out)
     remove(out / WORK)
     info(out)
@@ -96,13 +100,13 @@ def build(
 
 
 def _from_monolingual(
-    system: System, reverse_model: str, domain: Domain, knn: KnnSettings
+    system: System, inputs: Inputs, reverse_model: str, domain: Domain, knn: KnnSettings
 ) -> _Recipe:
     path = domain.files.path(UNLABELLED, 1)
     require(domain.has_monolingual, f"{path}: no such file for the reverse model to translate.")
-    reverse = find_reverse(reverse_model, [(domain.tgt, domain.src)], "--reverse-model")
-    material = Material(domain, knn, seed=0)
-    rounds = iterated(system, reverse, material, knn.rounds if material.has_sources else 1)
+    reverse = inputs.reverse_model(reverse_model, [(domain.src, domain.tgt)], "--reverse-model")
+    text = DomainText(domain, knn, seed=0)
+    rounds = iterated(system, reverse, text, knn.rounds if text.has_sources else 1)
     return _Recipe(rounds, _origin(domain, UNLABELLED), reverse)
 
 
@@ -113,7 +117,7 @@ def _origin(domain: Domain, split: str) -> Origin:
 
 
 def _from_store(system: System, folder: Path, knn: KnnSettings) -> _Recipe:
-    """The same pairs from the same origins, with new keys and a new gate."""
+    """Take the same pairs from the same origins, and give them new keys and a new gate."""
     old, parts, all_copies = Datastore.open(folder), [], True
     old.check_direction(system.src, system.tgt, folder)
     require(knn.gate is not False, "--no-gate tunes lambda on dev files, and a datastore has none.")
@@ -126,22 +130,22 @@ def _from_store(system: System, folder: Path, knn: KnnSettings) -> _Recipe:
         parts.append((Keys(system, text.sources, text.targets, label=folder.name), origin))
     require(not all_copies, f"{folder} holds only copied text. Run its job with the new model.")
     keys = tuple(each for each, _ in parts)
-    rebuilt = with_store(system, keys, None, knn.weighing(folder.name), folder.name)
+    rebuilt = with_datastore(system, keys, None, knn.weighing(folder.name), folder.name)
     return _Recipe(Rounds([rebuilt]), parts)
 
 
-def _export(recipe: _Recipe, store: Store, out: Path) -> None:
+def _export(recipe: _Recipe, store: ArtifactStore, out: Path) -> None:
     last, kept = recipe.rounds.verdict(store)
     goal = recipe.stores[(kept or last) - 1]
-    by_round = [summary_of(each, store.root)["bleu"] for each in recipe.rounds.checks[:last]]
+    by_round = [store.summary(each)["bleu"] for each in recipe.rounds.checks[:last]]
     report = {"step": recipe.stores[-1].name, "round": kept, "dev_bleu_by_round": by_round}
-    write_json(out / REPORT, report | summary_of(goal, store.root))
-    built = Datastore.open(goal.folder(store.root))
-    replace(built, origins=recipe.origins(built, store.root)).export(out, _link)
+    write_json(out / REPORT, report | store.summary(goal))
+    built = Datastore.open(store.location(goal).path)
+    replace(built, origins=recipe.origins(built)).export(out, _link)
 
 
 def _link(original: Path, target: Path) -> None:
-    """The keys of a large store should not need their disk space twice."""
+    """The keys of a large datastore should not need their disk space twice."""
     remove(Path(target))
     try:
         os.link(original, target)

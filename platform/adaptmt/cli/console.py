@@ -12,12 +12,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from adaptmt.storage.places import shown
+from adaptmt.storage.node_cache import shown
 
 
 @cache
 def console() -> Console:
-    """Writes to its own copy of standard error, which `noise_to` leaves alone."""
+    """Return a console on its own copy of standard error, which `noise_to` leaves alone."""
     stream = os.fdopen(os.dup(2), "w", errors="replace")
     return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

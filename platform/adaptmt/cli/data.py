@@ -62,7 +62,7 @@ def fetch(
 
 
 def _domains_at(path: Path, sides: Sides, encoding: str | None) -> list[DomainFiles]:
-    """One domain, or each of a folder of domains."""
+    """Return one domain, or each of a folder of domains."""
     own = DomainFiles(path, sides, encoding)
     if not is_dir(path) or own.layout.named:
         return [own]

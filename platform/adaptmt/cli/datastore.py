@@ -16,11 +16,11 @@ from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval import shard
-from adaptmt.retrieval.datastore import Datastore, Origin, fetched_store
+from adaptmt.retrieval.datastore import Datastore, Origin, fetched_datastore
 from adaptmt.retrieval.editing import add_pairs, remove_pairs
 from adaptmt.storage.files import atomic
+from adaptmt.storage.location import locate
 from adaptmt.storage.paths import exists, is_dir
-from adaptmt.storage.places import located
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +33,16 @@ def add(
     model: str | None,
     encoding: str | None = None,
 ) -> None:
-    store = Datastore.open(folder)
+    datastore = Datastore.open(folder)
     pair = normalised(source or ""), normalised(target or "", is_target=True)
     require(not any(pair) if data else all(pair), "give --source and --target, or else --data.")
-    stem = data and origin_of(data, store.src, store.tgt)
-    pairs = _pairs_in(data, store, encoding) if data else [pair]
+    stem = data and origin_of(data, datastore.src, datastore.tgt)
+    pairs = _pairs_in(data, datastore, encoding) if data else [pair]
     try:
-        found = ModelSource.find(model or store.model)
+        found = ModelSource.find(model or datastore.model)
     except AdaptmtError as error:
-        raise AdaptmtError(f"{error} Say where the store's model is with --model.") from None
-    translator = Translator(Model(found, store.src, store.tgt))
+        raise AdaptmtError(f"{error} Say where the datastore's model is with --model.") from None
+    translator = Translator(Model(found, datastore.src, datastore.tgt))
     added, too_long = add_pairs(folder, translator, pairs, str(stem) if stem else None)
     require(too_long < len(pairs), "nothing was added: the text is too long for the model.")
     if too_long:
@@ -59,13 +59,16 @@ def remove(
     origin: Path | None,
     encoding: str | None = None,
 ) -> None:
-    store, sides = Datastore.open(folder), [each and normalised(each) for each in (source, target)]
+    datastore, sides = (
+        Datastore.open(folder),
+        [each and normalised(each) for each in (source, target)],
+    )
     require(
         sum(map(bool, (any(sides), data, origin))) == 1 and "" not in sides,
         "give --source, --target or both, or else one of --data and --origin.",
     )
-    listed = set(map(plain_pair, _pairs_in(data, store, encoding))) if data else set()
-    stem = origin and origin_of(origin, store.src, store.tgt)
+    listed = set(map(plain_pair, _pairs_in(data, datastore, encoding))) if data else set()
+    stem = origin and origin_of(origin, datastore.src, datastore.tgt)
 
     def unwanted(pair: Pair, came_from: Origin) -> bool:
         if stem:
@@ -83,44 +86,47 @@ def remove(
 
 
 def info(folder: Path) -> None:
-    store, pairs = Datastore.open(fetched_store(folder)), Counter[Origin]()
-    store.require_whole(folder)
-    for each, origin in zip(store.shards, store.origins, strict=True):
+    datastore, pairs = Datastore.open(fetched_datastore(folder)), Counter[Origin]()
+    datastore.require_whole(folder)
+    for each, origin in zip(datastore.shards, datastore.origins, strict=True):
         pairs[origin] += shard.count_pairs(each)
-    print(f"{folder}: {store.size:,} keys, {store.src} to {store.tgt}, for {store.model}")
+    direction = f"{datastore.src} to {datastore.tgt}"
+    print(f"{folder}: {datastore.size:,} keys, {direction}, for {datastore.model}")
     for origin, count in pairs.items():
         how = f"{'added ' * origin.post_edit}from {origin.file}" if origin.file else ""
         line = f"  {_pairs(count)} {how or 'added singly' * origin.post_edit}".rstrip()
         print(line if origin.real else f"{line}, not used as exact matches")
-    if report := store.index_report:
+    if report := datastore.index_report:
         print(f"Index {report.kind}, recall {report.recall:.2f} of the {report.k} nearest")
-    elif store.index is None:
+    elif datastore.index is None:
         print("Exact search")
-    if mixing := store.mixing:
+    if mixing := datastore.mixing:
         print(f"No gate: k {mixing.k}, tau {mixing.tau:g}, lambda {mixing.lambda_:g}")
 
 
 def copy(folder: Path, out: Path) -> None:
-    store = Datastore.open(fetched_store(folder))
-    store.require_whole(folder)
+    datastore = Datastore.open(fetched_datastore(folder))
+    datastore.require_whole(folder)
     require(not exists(out) or not any(out.iterdir()), f"{out} is not empty.")
     with atomic(out.resolve()) as draft:
-        store.export(draft)
+        datastore.export(draft)
     info(out)
 
 
 def origin_of(path: Path, src: str, tgt: str) -> Path:
-    """The path itself, or what two line-aligned files share of theirs."""
-    path = located(path)
+    """Return the path itself, or what two line-aligned files share of theirs."""
+    path = locate(path).local
     stem, ending = stem_and_ending(path)
     name = stem if any(closest(code, [ending]) for code in (src, tgt)) else path.name
     return path.resolve() if is_dir(path) else path.parent.resolve() / name
 
 
-def _pairs_in(path: Path, store: Datastore, encoding: str | None) -> list[Pair]:
+def _pairs_in(path: Path, datastore: Datastore, encoding: str | None) -> list[Pair]:
     path = fetched_data(path)
     return list(
-        Domain(path, store.src, store.tgt, encoding=encoding, all_for_training=True).verbatim_train
+        Domain(
+            path, datastore.src, datastore.tgt, encoding=encoding, all_for_training=True
+        ).verbatim_train
     )
 
 

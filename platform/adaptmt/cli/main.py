@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,7 @@ from adaptmt.cli.options import (
     BeamOption,
     EncodingOption,
     JobArgument,
+    JobOption,
     LengthPenaltyOption,
     MethodOption,
     ModelOption,
@@ -38,7 +40,8 @@ from adaptmt.cli.options import (
     setting,
 )
 from adaptmt.errors import AdaptmtError
-from adaptmt.storage.places import located, shown
+from adaptmt.storage.location import locate
+from adaptmt.storage.node_cache import shown
 
 app = typer.Typer(
     help="Teach a Hugging Face translation model new domains.",
@@ -50,6 +53,23 @@ datastore_app = typer.Typer(help="Datastores for nearest-neighbour translation."
 app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
 data_app = typer.Typer(help="Check your own data, or get the papers'.")
 app.add_typer(data_app, name="data", no_args_is_help=True)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"adaptmt {version('adaptmt')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -128,6 +148,7 @@ def translate(
         float | None,
         setting("Drop beams this far behind; 0 drops none.", "1.5 with auto precision"),
     ] = None,
+    job: JobOption = None,
     method: MethodOption = None,
     order: OrderOption = None,
     stage: StageOption = None,
@@ -137,7 +158,7 @@ def translate(
     from adaptmt.cli.translate import translate
     from adaptmt.serving.choosing import Choice, find_package
 
-    choice = Choice(method, order, stage, run_seed)
+    choice = Choice(method, order, stage, run_seed, job)
     package = find_package(model, src, tgt, datastore or [], choice).with_settings(
         beam=beam,
         length_penalty=length_penalty,
@@ -167,6 +188,7 @@ def export(
     beam: BeamOption = None,
     length_penalty: LengthPenaltyOption = None,
     precision: PrecisionOption = None,
+    job: JobOption = None,
     method: MethodOption = None,
     order: OrderOption = None,
     stage: StageOption = None,
@@ -176,11 +198,12 @@ def export(
     from adaptmt.cli.export import export, print_exported
     from adaptmt.serving.choosing import Choice, find_package
 
-    choice = Choice(method, order, stage, run_seed)
+    choice = Choice(method, order, stage, run_seed, job)
     package = find_package(model, src, tgt, datastore or [], choice).with_settings(
         beam=beam, length_penalty=length_penalty, precision=precision
     )
-    print_exported(package, Path(model), out, export(package, Path(model), out, mlflow, register))
+    source = locate(model)
+    print_exported(package, source, out, export(package, source, out, mlflow, register))
 
 
 @datastore_app.command()
@@ -209,8 +232,8 @@ def build(
     from adaptmt.cli.build import build
     from adaptmt.data.domain import Domain
     from adaptmt.data.remote import fetched_data
-    from adaptmt.experiments.job import Resources
-    from adaptmt.experiments.knn_settings import KnnSettings
+    from adaptmt.methods.shared.knn_settings import KnnSettings
+    from adaptmt.runs.job import Resources
 
     knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
     domain = Domain(fetched_data(data), src, tgt, encoding=encoding, all_for_training=True)
@@ -223,7 +246,7 @@ def add(
     source: Annotated[str | None, Option(help="A source sentence.")] = None,
     target: Annotated[str | None, Option(help="Its translation.")] = None,
     data: PairsOption = None,
-    model: Annotated[str | None, Option(help="Where the store's model is, if it moved.")] = None,
+    model: Annotated[str | None, Option(help="Where its model is, if it moved.")] = None,
     encoding: EncodingOption = None,
 ) -> None:
     """Add approved translations, such as post-edits."""
@@ -302,11 +325,22 @@ def fetch(
 
 
 @app.command()
-def report(output: OutputArgument) -> None:
+def report(
+    output: OutputArgument,
+    job: Annotated[str | None, Option(help="Only this job, as `adaptmt list` names it.")] = None,
+) -> None:
     """Write OUTPUT/report.html, and its tables as CSV, Markdown and LaTeX."""
     from adaptmt.cli.report import report
 
-    report(output)
+    report(locate(output), job)
+
+
+@app.command("list")
+def list_(output: OutputArgument) -> None:
+    """List an output's jobs and systems, and what each job ran with."""
+    from adaptmt.cli.listing import list_output
+
+    list_output(locate(output))
 
 
 @app.command()
@@ -314,7 +348,7 @@ def ui(output: OutputArgument, port: Annotated[int, Option(min=1, max=65535)] = 
     """Serve MLflow on loopback, and print a link to a ready-made view."""
     from adaptmt.tracking.dashboard import show
 
-    show(located(output), port)
+    show(locate(output), port)
 
 
 @app.command()
@@ -328,13 +362,15 @@ def prune(
     """List what no job of an output needs, or delete it."""
     from adaptmt.cli.prune import prune
 
-    prune(output, latest, delete)
+    prune(locate(output), latest, delete)
 
 
 def main() -> None:
     # Imports make a million lasting objects, and looking for garbage among them takes a second.
     gc.set_threshold(100_000)
     show_warnings()
+    # `ray job stop` sends this. An exception lets drafts be removed and workers be stopped.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     succeeded = False
 
     @atexit.register  # before any library's handler, and so run after them

@@ -1,50 +1,49 @@
-"""Progress of a wave of steps."""
+"""The progress of a job: redrawn on a terminal, and otherwise printed from time to time."""
 
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.live import Live
+from rich.text import Text
 
 from adaptmt.cli.console import console
-from adaptmt.errors import StorageError
-from adaptmt.experiments.scheduler import Wave, work_left
+from adaptmt.workflow.scheduler import Scheduler
+from adaptmt.workflow.step import Step
 
-PLAIN_UPDATE_SECONDS = 30  # where there is no terminal to redraw
+PLAIN_UPDATE_SECONDS = 30
 
 
-@contextmanager
-def progress_of(wave: Wave, heading: str, poll_seconds: float) -> Iterator[None]:
-    busy = {step: parts for step, parts in wave.items() if parts}
-    total = sum(part.size for parts in busy.values() for part in parts)
-    first = next(iter(busy))
-    others = f" and {len(busy) - 1} more" if len(busy) > 1 else ""
-    description = f"{heading} {first.kind}: {first.label}{others}"
-    text = TextColumn("{task.description}", markup=False)
-    columns = text, BarColumn(20), TaskProgressColumn(), TimeElapsedColumn()
-    live = console().is_terminal
-    # Left alone, rich would pull Ray's prints out of the log and onto the terminal.
-    bar = Progress(
-        *columns, console=console(), transient=True, redirect_stdout=False, redirect_stderr=False
-    )
-    task = bar.add_task(description, total=total)
-    stop, started = threading.Event(), time.monotonic()
+class Display(AbstractContextManager):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._printed_at = scheduler, time.monotonic()
+        # Left alone, rich would pull Ray's prints out of the log and onto the terminal.
+        self._live = Live(
+            console=console(),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
 
-    def follow() -> None:
-        while not stop.wait(poll_seconds if live else PLAIN_UPDATE_SECONDS):
-            with suppress(OSError, StorageError):  # the job itself will meet it
-                done = total - work_left(wave)
-                bar.update(task, completed=done)
-                if not live:
-                    console().print(f"{description} ... {done / total:.0%}")
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
 
-    with bar if live else nullcontext():
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            follower.join()
-    console().print(f"{description} ({time.monotonic() - started:.0f} s)")
+    def show(self, committed: Sequence[Step], progress: Mapping[str, tuple[int, str]]) -> None:
+        """Print a line for each step that workers have finished, and show those under way."""
+        scheduler, lines = self._scheduler, []
+        heading = f"[{len(scheduler.outcomes)}/{len(scheduler.steps)}]"
+        for step in committed:
+            if seconds := scheduler.store.seconds(step):
+                console().print(f"{heading} {step.kind}: {step.label} ({seconds:.0f} s)")
+        for name, tasks in scheduler.running.items():
+            if name in progress:
+                step, (done, line) = scheduler.steps[name], progress[name]
+                state = line or f"{done} of {len(tasks)} tasks done"
+                lines.append(f"{heading} {step.kind}: {step.label} ... {state}")
+        if console().is_terminal and scheduler.running:
+            self._live.start()
+            self._live.update(Text("\n".join(lines)), refresh=True)
+        elif lines and time.monotonic() - self._printed_at > PLAIN_UPDATE_SECONDS:
+            console().print("\n".join(lines))
+            self._printed_at = time.monotonic()

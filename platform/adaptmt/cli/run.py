@@ -3,25 +3,26 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from adaptmt.cli import tables
-from adaptmt.cli.execution import Workers
-from adaptmt.experiments.job_file import load_job
-from adaptmt.experiments.ledger import Entry
-from adaptmt.experiments.plans.job import Plan, plan_job
-from adaptmt.experiments.results import Row
-from adaptmt.experiments.step import Step
-from adaptmt.experiments.store import RESULTS, Store
-from adaptmt.experiments.submitted import lasting
-from adaptmt.experiments.summary import write_results
-from adaptmt.storage.places import shown
+from adaptmt.cli.console import console
+from adaptmt.cli.workers import Workers
+from adaptmt.runs.job_file import load_job
+from adaptmt.runs.plan import Plan, plan_job
+from adaptmt.runs.recording import record_end, record_start
+from adaptmt.runs.records import RESULTS, Row
+from adaptmt.runs.submitted import lasting
+from adaptmt.storage.location import Location
 from adaptmt.tracking import server
+from adaptmt.workflow.artifacts import ArtifactStore
 
 if TYPE_CHECKING:
     from adaptmt.tracking.mirror import Mirror
+    from adaptmt.tracking.runs import MlflowRuns
 
 
 class Finished(NamedTuple):
@@ -35,50 +36,55 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     if not dry_run:
         print_results(finish(job_file, overrides))
         return
-    plan = _plan(job_file, overrides)
-    store = Store(plan.job.output)
-    known = plan.as_far_as_known(store)
+    plan = plan_job(lasting(load_job(job_file, overrides)))
+    known = plan.as_far_as_known(store := ArtifactStore(plan.job.output))
     tables.print_plan(known if known.is_decided else plan, store)
     if not known.is_decided:
         print("At most: rounds stop when dev BLEU does.")
 
 
 def finish(job_file: Path, overrides: Sequence[str]) -> Finished:
-    plan = _plan(job_file, overrides)
-    store = Store(plan.job.output)
-    # Slow to import, and a dry run tracks nothing.
-    from adaptmt.tracking.mirror import Mirror
-    from adaptmt.tracking.runs import Runs
-
-    with Workers(store, plan.job.resources, plan.models) as workers:
-        runs = Runs(store.output, store.claims)
-        return carry_out(workers, Mirror(job_file.stem, plan, store, runs))
+    job = lasting(load_job(job_file, overrides))
+    store = ArtifactStore(job.output)
+    console().print(f"Output: {store.output}")
+    plan = plan_job(job)
+    with Workers(store, job.resources, [each.found for each in plan.models.values()]) as workers:
+        return carry_out(job_file.stem, plan, workers)
 
 
-def _plan(job_file: Path, overrides: Sequence[str]) -> Plan:
-    return plan_job(lasting(load_job(job_file, overrides)))
+def carry_out(
+    name: str, plan: Plan, workers: Workers, sweep: tuple[MlflowRuns, str] | None = None
+) -> Finished:
+    """The winner of a sweep is given that sweep's MLflow runs and its key."""
+    store = workers.store
+    record, steps = record_start(name, plan, store), plan.as_far_as_known(store).steps
+    console().print(f"{len(steps)} steps, {sum(map(store.is_done, steps))} already done")
 
+    @cache
+    def mirror() -> Mirror:
+        from adaptmt.tracking.mirror import Mirror  # slow, so it is imported while workers start
 
-def carry_out(workers: Workers, mirror: "Mirror") -> Finished:  # noqa: UP037
-    plan, store = mirror.plan, workers.store
-    entry = Entry.of(store, mirror.name, plan.key)
+        return Mirror(name, plan, store, *sweep or ())
 
-    def agenda() -> Iterator[list[Step]]:
-        for known in plan.unfolding(store):
-            entry.need(known.steps)
-            yield known.steps
-
+    workers.while_starting = lambda: mirror().update()
     try:
-        workers.follow(agenda(), mirror.update)
+        goals = (each.goals(store) for each in plan.runs)
+        workers.finish(
+            goals,
+            record.stages_to_train,
+            lambda _: mirror().keep_up() if workers.hardware else None,
+        )
     except BaseException as error:
-        mirror.stop(status_after(error))
+        if mirror.cache_info().currsize:  # a job that never got going leaves no MLflow run
+            mirror().update(status_after(error))
         raise
-    plan = plan.as_far_as_known(store)
-    with store.claims.holding(RESULTS):
-        rows, summary = write_results(plan, store)
-        entry.keep_results()
-        mirror.update("FINISHED", summary)
-    return Finished(plan, rows, summary, mirror.link)
+    if workers.hardware:
+        record.hardware, record.resolved = workers.hardware, store.resolved
+    known = plan.as_far_as_known(store)
+    with store.leases.holding(RESULTS):
+        rows, summary = record_end(record, known, store)
+        mirror().update("FINISHED", summary)
+    return Finished(known, rows, summary, mirror().link)
 
 
 def status_after(error: BaseException) -> str:
@@ -90,16 +96,16 @@ def print_results(finished: Finished) -> None:
     tables.print_stages(finished.plan, finished.rows)
     tables.print_summary(finished.summary)
     tables.print_spans(finished.rows)
-    print(f"Scores, and the path of each model and datastore: {shown(output / RESULTS)}")
+    print(f"Scores, and the path of each model and datastore: {output / RESULTS}")
     print(f"Report: {_command('report', output)}")
     print(f"Dashboard: {url + (finished.link or '') if url else _command('ui', output)}")
 
 
-def _command(name: str, output: Path) -> str:
-    """As it is called from the user's shell, where adaptmt's environment may not be active."""
+def _command(name: str, output: Location) -> str:
+    """Spell a command for the user's shell, where adaptmt's environment may not be active."""
     program = ["python", "-m", "adaptmt"]
     if shutil.which("adaptmt"):
         program = ["adaptmt"]
     elif Path(sys.argv[0]).name == "adaptmt":
         program = [sys.argv[0]]
-    return shlex.join([*program, name, shown(output)])
+    return shlex.join([*program, name, str(output)])

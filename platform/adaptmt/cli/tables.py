@@ -8,17 +8,15 @@ from statistics import fmean, stdev
 from rich.filesize import decimal
 
 from adaptmt.cli.console import print_table
-from adaptmt.experiments.footprint import Footprint
-from adaptmt.experiments.job import SEQUENTIAL_METHODS
-from adaptmt.experiments.plans.job import Plan
-from adaptmt.experiments.results import Row
-from adaptmt.experiments.step import Step
-from adaptmt.experiments.steps.training import Stage
-from adaptmt.experiments.store import Store
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.runs.outcomes import Outcome, by_domain, mean_over_domains, outcomes_in
+from adaptmt.runs.plan import Plan
+from adaptmt.runs.records import Row
 from adaptmt.storage.paths import exists
-from adaptmt.storage.places import copies_above
 from adaptmt.sweeps.trials import METRICS, Record, text_of
 from adaptmt.translation.rendering import LINE_COUNTS, SPAN_COUNTS
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.step import Step
 
 MOST_TRIALS = 10
 HEADINGS = {
@@ -30,8 +28,8 @@ HEADINGS = {
 }
 
 
-def print_plan(plan: Plan, store: Store) -> None:
-    footprint, by_kind = Footprint(plan), defaultdict[str, list[Step]](list)
+def print_plan(plan: Plan, store: ArtifactStore) -> None:
+    footprint, by_kind = plan.footprint, defaultdict[str, list[Step]](list)
     for step in plan.steps:
         by_kind[step.kind].append(step)
     rows = []
@@ -41,42 +39,42 @@ def print_plan(plan: Plan, store: Store) -> None:
         size = sum(map(footprint.of, to_do))
         rows.append([kind, *map(str, counts), decimal(size) if size else ""])
     print_table("Steps", ["kind"], ["planned", "done", "to do", "space"], rows)
-    if stages := [step for step in to_do if isinstance(step, Stage)]:
-        most = max(map(footprint.of_checkpoint, stages))
+    if copies := [step.checkpoint_copies for step in to_do if isinstance(step, Stage)]:
+        most = 2 * max(copies) * 4 * footprint.weights  # in fp32, with a draft beside it
         print(f"Each stage in training takes up to {decimal(most)} more, for its checkpoint.")
-    if to_do and not copies_above(store.output):
-        folder = next(filter(exists, (store.output, *store.output.parents)))
+    if to_do and not store.output.is_remote:
+        folder = next(filter(exists, (store.output.path, *store.output.path.parents)))
         free = shutil.disk_usage(folder).free
         print(f"The output's disk has {'only ' * (free < size)}{decimal(free)} free.")
 
 
 def print_stages(plan: Plan, rows: Sequence[Row]) -> None:
-    """A line a stage. Methods with a system for each domain share a line among them."""
-    methods = {course.method: course.job.method for course in plan.courses}
-    averaged = {name for course in plan.courses for name in course.domains}
+    """Print a line for each stage. Systems that serve one domain each share a line."""
     for split in dict.fromkeys(row["split"] for row in rows):
-        lines: dict[tuple[str, str], dict[int, dict[str, float]]] = {}
-        for row in (row for row in rows if row["split"] == split):
-            by_seed = lines.setdefault((row["method"], _stage_of(row, methods[row["method"]])), {})
-            by_seed.setdefault(row["seed"], {})[row["domain"]] = row["bleu"]
-        scored = dict.fromkeys(row["domain"] for row in rows if row["split"] == split)
-        domains = [name for name in scored if name in averaged]
-        extra = [name for name in scored if name not in averaged]
-        cells = []
-        for key, by_seed in lines.items():
-            seeds = by_seed.values()
-            values = {name: [x[name] for x in seeds if name in x] for name in scored}
-            means = [fmean(x[name] for name in domains) for x in seeds if set(domains) <= set(x)]
-            columns = [*map(values.__getitem__, domains), means, *map(values.__getitem__, extra)]
-            cells.append([*key, *map(_mean_and_spread, columns)])
-        print_table(f"BLEU on {split}", ["method", "after"], [*domains, "mean", *extra], cells)
-    for course in plan.courses:
-        if course.rounds:
-            print(f"{course.title}: round {course.kept} of {len(course.systems)} is best on dev")
+        scored = [row for row in rows if row["split"] == split]
+        domains, general = (
+            [*by_domain(x for x in scored if x["general"] is y)] for y in (False, True)
+        )
+        lines = {}  # orders that begin alike share their first lines
+        for outcome in outcomes_in(scored):
+            for stage in outcome.by_stage:
+                seeds = [each.by_stage.get(stage, []) for each in outcome.by_seed.values()]
+                averaged = [[row for row in each if not row["general"]] for each in seeds]
+                means = [mean_over_domains(each) for each in averaged if len(each) == len(domains)]
+                cells = defaultdict(list)
+                for row in outcome.by_stage[stage]:
+                    cells[row["domain"]].append(row["bleu"])
+                columns = [*(cells[x] for x in domains), means, *(cells[x] for x in general)]
+                lines[outcome.method, _stage_of(outcome, stage)] = map(_mean_and_spread, columns)
+        table = ([*key, *cells] for key, cells in lines.items())
+        print_table(f"BLEU on {split}", ["method", "after"], [*domains, "mean", *general], table)
+    for run in plan.runs:
+        if run.rounds:
+            print(f"{run.title}: round {run.kept} of {len(run.systems)} is best on dev")
 
 
 def print_summary(summary: Sequence[Row]) -> None:
-    """A line for each method and order, over the domains that it has learnt."""
+    """Print a line for each method and order, over the domains that it has learnt."""
     for split in dict.fromkeys(row["split"] for row in summary):
         lines: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         for row in summary:
@@ -125,12 +123,10 @@ def print_trials(record: Record) -> None:
     print(f"Trials: {record.tally}")
 
 
-def _stage_of(row: Row, method: str) -> str:
-    if method == "joint":
-        return " + ".join(row["order"])
-    if method in SEQUENTIAL_METHODS:
-        return " > ".join(row["order"][: row["stage"]])
-    return f"round {row['stage']}" if row["datastore"] else ""
+def _stage_of(outcome: Outcome, stage: int) -> str:
+    if outcome.traits.retrieves:
+        return f"round {stage}"
+    return (" > " if outcome.traits.is_sequential else " + ").join(outcome.order[:stage])
 
 
 def _mean_and_spread(values: Sequence[float], style: str = ".1f") -> str:

@@ -149,7 +149,7 @@ class _Tally:
 
 
 def _lopsided(lengths: NDArray) -> NDArray:
-    """Against the corpus's own ratio, since some scripts need far fewer characters than others."""
+    """Judge by the corpus's own ratio, since some scripts need far fewer characters."""
     if not len(lengths) or not lengths.all():
         return np.empty(0, int)
     medians = np.median(lengths, 0)

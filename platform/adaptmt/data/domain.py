@@ -72,7 +72,7 @@ class Domain:
 
     @cached_property
     def dropped(self) -> dict[str, Counter[str]]:
-        """How much of each text that has been used was left out, by reason."""
+        """The amount of each text in use that was left out, by reason."""
         return {}
 
     @cached_property
@@ -112,7 +112,7 @@ class Domain:
 
     @cached_property
     def unlabelled(self) -> Text:
-        """What stands for the domain in SCD: its dev sources, or else other source text."""
+        """The text that stands for the domain in SCD: its dev sources, or other source text."""
         require(
             self.has("dev") or self.has(UNLABELLED),
             f"{self.location} has no source text to distil on: no dev.{self.src} and no "
@@ -133,9 +133,19 @@ class Domain:
                 return self._text(split, 0, self._is_scored(0), IN_DEV_OR_TEST)
         return self.unlabelled
 
+    def sample_of_pool(self, size: int, seed: int | str) -> Text:
+        """Every order asks for the same sample, so it is drawn once."""
+        if (size, seed) not in self._samples:
+            self._samples[size, seed] = self.pool.sample(size, seed)
+        return self._samples[size, seed]
+
+    @cached_property
+    def _samples(self) -> dict[tuple[int, int | str], Text]:
+        return {}
+
     @cached_property
     def monolingual(self) -> Text:
-        """Target text that translates nothing in the domain."""
+        """The target text that translates nothing in the domain."""
         return self._text(UNLABELLED, 1, self._is_scored(1), IN_DEV_OR_TEST)
 
     @property
@@ -172,7 +182,7 @@ class Domain:
 
     @cached_property
     def _scored_only(self) -> set[str]:
-        """Every other dev source. All copies of a sentence fall in the same half."""
+        """The set of every other dev source. All copies of a sentence fall in the same half."""
         if not self.halved_dev:
             return set()
         sources = list(dict.fromkeys(filter(None, self.files.lines("dev", 0))))

@@ -38,8 +38,13 @@ class DomainFiles:
 
     @cached_property
     def flaws(self) -> dict[str, Counter[str]]:
-        """By split, the units that were no pairs, in what has been read."""
+        """The units read so far that were no pairs, counted by split."""
         return {}
+
+    @property
+    def paths(self) -> list[Path]:
+        named, unsplit, _ = self.layout
+        return [path for group in (*named.values(), *unsplit) for path in group.paths]
 
     def has(self, split: str, side: int) -> bool:
         if split in self.layout.named:
@@ -48,7 +53,7 @@ class DomainFiles:
         return bool(self.layout.unsplit) and split in made
 
     def path(self, split: str, side: int) -> Path:
-        """Where that text is, or where it is missed."""
+        """Return where that text is, or where it is missed."""
         if group := self.layout.named.get(split):
             return group.sides[side] or Path(f"{group.stem}.{self.sides[side]}")
         if self.layout.unsplit and split != UNLABELLED:
@@ -58,7 +63,7 @@ class DomainFiles:
         return Path(f"{stem}.{self.sides[side]}")
 
     def lines(self, split: str, side: int) -> list[str]:
-        """Of a line-aligned split, only that side's file is needed."""
+        """Return one side. For a line-aligned split, only that side's file is needed."""
         self._require(split, side)
         if split in self.layout.named and not holds_pairs(self.path(split, side)):
             return list(aligned.segments(UserFile(self.path(split, side), self.encoding)))
@@ -72,14 +77,14 @@ class DomainFiles:
         return [(unit.src, unit.tgt) for unit in units if not unit.flaw]
 
     def rows(self, split: str) -> list[Pair]:
-        """For scoring. Line-aligned files keep every line, so that translations line up too."""
+        """Return pairs to score. Line-aligned files keep every line, so translations line up."""
         if split not in self.layout.named or holds_pairs(self.path(split, 0)):
             return list(map(plain_pair, self.pairs(split)))
         found = {unit.line: plain_pair((unit.src, unit.tgt)) for unit in self._units(split)}
         return [found.get(line, ("", "")) for line in range(1, max(found, default=0) + 1)]
 
     def parts(self) -> Iterator[tuple[str, Group, Iterator[Unit]]]:
-        """Everything, as a stream. A monolingual line is a unit with one side and no flaw."""
+        """Stream everything. A monolingual line is a unit with one side and no flaw."""
         named, unsplit, _ = self.layout
         endings = " or ".join(f".{each}" for each in self.sides[:2])
         missing = f"has no files of pairs, and none that end in {endings}"
@@ -95,7 +100,7 @@ class DomainFiles:
                     yield path.name, Group(group.stem, (path, path)), self._monolingual(path, side)
 
     def all_pairs(self) -> Iterator[Pair]:
-        """As a stream, split after split. Monolingual text only if there are no pairs."""
+        """Stream the pairs of each split, or monolingual text if there are no pairs."""
         parts, flaws, count = list(self.parts()), Counter[str](), 0
         for _, _, units in [x for x in parts if x[0] in (UNSPLIT, *PARALLEL_SPLITS)] or parts:
             for _, source, target, flaw in units:

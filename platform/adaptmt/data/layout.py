@@ -60,7 +60,7 @@ def name_of(location: Path) -> str:
 
 
 def domain_names(data: Path, needed: Iterable[str], src: str) -> list[str]:
-    """Every domain below `data`, among which the needed ones must be."""
+    """Return every domain below `data`, among which the needed ones must be."""
     require(exists(data), f"{data}: no such folder or file, for `data`.")
     present = _names_in(data) if is_dir(data) else [name_of(data)]
     require(bool(present), f"{data} holds no domains, such as medical/train.{src} or law.tmx.")
@@ -75,7 +75,7 @@ def location_of(data: Path, name: str) -> Path:
 
 
 def languages_in(location: Path) -> list[str]:
-    """The endings of a domain's line-aligned files."""
+    """Return the endings of a domain's line-aligned files."""
     by_stem = _by_stem(_visible(location if is_dir(location) else location.parent))
     stems = SPLITS if is_dir(location) else [name_of(location)]
     paths = [path for stem in stems for path in by_stem.get(stem, []) if not holds_pairs(path)]
@@ -131,7 +131,7 @@ def _group(stem: Path, paths: list[Path], sides: Sides) -> Group:
 
 
 def _visible(folder: Path) -> list[Path]:
-    """Without hidden files, and the locks of open workbooks."""
+    """List a folder without its hidden files and the locks of open workbooks."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
 
 

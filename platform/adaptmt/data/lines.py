@@ -31,7 +31,7 @@ def plain_pair(pair: Pair) -> Pair:
 
 
 def lines_of(file: UserFile, text: Iterable[str] | None = None) -> Iterator[str]:
-    """The lines of a data file, in which a carriage return becomes a space."""
+    """Return the lines of a data file, in which a carriage return becomes a space."""
     count, line = 0, ""
     for block in line_blocks(file.text() if text is None else text, str(file)):
         for line in block:
@@ -41,7 +41,7 @@ def lines_of(file: UserFile, text: Iterable[str] | None = None) -> Iterator[str]
 
 
 def line_blocks(text: Iterable[str], name: str) -> Iterator[list[str]]:
-    """The lines that each block of text completes.
+    """Return the lines that each block of text completes.
 
     Only line feeds end lines, so a stray separator shifts nothing. Where there are none at all,
     carriage returns do.

@@ -8,7 +8,7 @@ TAG = re.compile(r"[a-z]{2,3}([-_][a-z0-9]{1,8})*", re.IGNORECASE)
 
 
 def plain(code: str) -> str:
-    """The shortest code of the language alone, without region or script."""
+    """Return the shortest code of the language alone, without region or script."""
     language = re.split(r"[-_]", code.lower())[0]
     if len(language) != 3 or not language.isalpha():
         return language
@@ -24,14 +24,14 @@ def script(code: str) -> str | None:
 
 
 def is_language(code: str) -> bool:
-    """For telling `fr` and `pt-BR` from `bak` and `txt`, some of which ISO 639-3 has too."""
+    """Tell `fr` and `pt-BR` from `bak` and `txt`, some of which ISO 639-3 has too."""
     import langcodes
 
     return bool(TAG.fullmatch(code)) and langcodes.tag_is_valid(code) and len(plain(code)) == 2
 
 
 def closest(code: str, labels: Iterable[str]) -> list[str]:
-    """The labels that best stand for `code`. `de` takes `DE` and `de-AT`; `de-DE` no `de-AT`."""
+    """Return the labels nearest to `code`. `de` takes `DE` and `de-AT`, but `de-DE` no `de-AT`."""
     ranks = {label: rank for label in labels if (rank := _distance(code, label)) is not None}
     return [label for label, rank in ranks.items() if rank == min(ranks.values())]
 

@@ -39,7 +39,7 @@ class Fetched(NamedTuple):
 
 
 def archive_of(domain: str, sides: Sides, api: str) -> str | None:
-    """The address of the newest release in these languages, if there is one."""
+    """Return the address of the newest release in these languages, if there is one."""
     source, target = sorted(each.replace("-", "_") for each in sides[:2])
     query = {"corpus": CORPORA[domain], "source": source, "target": target}
     with _get(api, query | {"preprocessing": "moses", "version": "latest"}) as response:
@@ -105,7 +105,7 @@ def _unpack(archive: Path, sides: Sides, notices: Path, url: str) -> tuple[UserF
 
 
 def _distinct_sample(units: Iterator[Unit], size: int, tally: Counter[str]) -> list[Pair]:
-    """The pairs with the highest hashes, so memory follows the sample and not the corpus."""
+    """Keep the pairs with the highest hashes, so memory follows the sample, not the corpus."""
     kept: dict[int, Pair] = {}
     lowest_first: list[int] = []
     for _, source, target, flaw in units:

@@ -18,7 +18,7 @@ _BLANKING = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punct
 
 
 def likeness(segment: str) -> bytes:
-    """Equal for segments that differ only in case, ASCII punctuation and spacing."""
+    """Return a hash that ignores case, ASCII punctuation and spacing."""
     folded = with_plain_spaces(segment).casefold().encode()
     return b" ".join(folded.translate(_BLANKING).split()) or folded
 
@@ -28,18 +28,18 @@ def hashed(data: bytes) -> int:
 
 
 def deciding_side(src: str, tgt: str) -> int:
-    """The same text in both directions, and for all the languages that English is paired with."""
+    """The same side decides in both directions, and in all of English's language pairs."""
     return min((0, 1), key=lambda side: (plain((src, tgt)[side]) != "en", (src, tgt)[side].lower()))
 
 
 def split_pairs(pairs: Iterable[tuple[str, str]], src: str, tgt: str) -> list[int]:
-    """For each pair, its index in PARALLEL_SPLITS."""
+    """Return each pair's index in PARALLEL_SPLITS."""
     side = deciding_side(src, tgt)
     return splits_of([hashed(likeness(pair[side])) for pair in pairs]).tolist()
 
 
 def splits_of(hashes: "ArrayLike") -> "NDArray":  # noqa: UP037
-    """For each pair, its index in PARALLEL_SPLITS, given the hash of its deciding side's likeness.
+    """Return each pair's index in PARALLEL_SPLITS, given the hash of its deciding side.
 
     The order of the pairs decides nothing, but which copy of a sentence is the one held out.
     """

@@ -26,6 +26,6 @@ class SwapCheck:
         return self._lean(source) > MARGIN and self._lean(target) < -MARGIN
 
     def _lean(self, segment: str) -> float:
-        """Towards the target language."""
+        """Return how far a text leans towards the target language."""
         scores = dict(reversed(self._identifier.rank(segment[:MOST_CHARACTERS])))
         return scores[self._languages[1]] - scores[self._languages[0]]

@@ -25,7 +25,7 @@ class Text:
         return sha.hexdigest()
 
     def sample(self, size: int | None, seed: int | str) -> "Text":
-        """Random lines, or all of them. With the same seed, a larger sample holds a smaller one."""
+        """Return random lines, or all. With the same seed, a larger sample holds a smaller one."""
         if size is None or size >= len(self):
             return self
         lines = list(self.lines)
@@ -56,7 +56,7 @@ class Bitext:
         return Bitext(self.targets, self.sources)
 
     def split(self, size: int, seed: int) -> tuple["Bitext", "Bitext"]:
-        """A random `size` of the pairs, and the rest."""
+        """Return a random `size` of the pairs, and the rest."""
         pairs = list(self)
         random.Random(seed).shuffle(pairs)
         return Bitext.of(pairs[:size]), Bitext.of(pairs[size:])

@@ -26,7 +26,7 @@ UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def _as_surrogate(error: Any) -> tuple[str, int]:
-    """Marks a byte that cannot be decoded, so that the message can name its line."""
+    """Mark a byte that cannot be decoded, so that the message can name its line."""
     return chr(0xDC00 + error.object[error.start]), error.end
 
 
@@ -52,7 +52,7 @@ class UserFile:
             yield stream
 
     def text(self, limit: int = MAX_FILE_BYTES, declaration: bytes = b"") -> Iterator[str]:
-        """In blocks. `declaration` is the pattern by which the format states its own encoding."""
+        """Yield blocks. `declaration` is the pattern by which a format states its encoding."""
         encoding = self.encoding or (self._declared(declaration) if declaration else None)
         with self.open(limit) as file:
             yield from decoded(file, str(self), encoding, limit)
@@ -79,7 +79,7 @@ def codec_named(encoding: str) -> codecs.CodecInfo:
 def decoded(
     file: BufferedIOBase, name: str, encoding: str | None = None, limit: int = MAX_FILE_BYTES
 ) -> Iterator[str]:
-    """Blocks of text, each as soon as it has arrived."""
+    """Yield blocks of text, each as soon as it has arrived."""
     line = 1
     try:
         codec = codec_named(encoding or "utf-8")

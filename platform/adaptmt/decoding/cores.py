@@ -28,7 +28,7 @@ _inherited_work: Callable[[Any], Any]
 def in_threads[Batch, Result](
     work: Callable[[Batch], Result], batches: Sequence[Batch], device: torch.device
 ) -> list[Result]:
-    """For work that spends its time inside a few large operations."""
+    """Use threads, for work that spends its time inside a few large operations."""
     cores = torch.get_num_threads()
     at_once = min(cores, len(batches), MAX_THREADS)
     if device.type != "cpu" or at_once < 2:
@@ -43,7 +43,7 @@ def in_threads[Batch, Result](
 def in_processes[Batch, Result](
     work: Callable[[Batch], Result], batches: Sequence[Batch], device: torch.device
 ) -> list[Result]:
-    """For work of many small operations, where threads would queue for Python's lock.
+    """Use processes, for many small operations, where threads would queue for Python's lock.
 
     The processes are forks, so only batches and results are copied, and side effects are lost.
     Where a fork would not be safe, threads do the work.

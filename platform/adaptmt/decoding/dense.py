@@ -94,7 +94,7 @@ class DenseDecoder:
                 cache[:] = [functional.pad(each, (0, 0, 0, more)).contiguous() for each in cache]
 
     def _run(self) -> Tensor:
-        """One step, which reads nothing from the host that changes while the shapes do not."""
+        """Take one step, reading nothing from the host that changes while the shapes do not."""
         position, beams = self._position, self._beams
         self._slots = position * beams + torch.arange(beams, device=position.device)
         self._ancestry.copy_(self._ancestry.take_along_dim(self._parents[..., None], dim=1))

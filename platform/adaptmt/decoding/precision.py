@@ -22,7 +22,7 @@ def compute_dtype(precision: DecodePrecision, device: torch.device) -> torch.dty
 
 
 def in_floats(precision: DecodePrecision, device: torch.device) -> Precision:
-    """The precision for work that integers would spoil."""
+    """Return the precision for work that integers would spoil."""
     if precision in ("auto", "int8"):
         return "bf16" if _has_bf16(device) else "fp32"
     return precision
@@ -35,6 +35,12 @@ def decoding_dtype(precision: DecodePrecision, device: torch.device) -> torch.dt
     if has_int8 and precision in ("auto", "int8"):
         return torch.int8
     return compute_dtype(precision, device)
+
+
+def native_precisions(device: torch.device) -> list[str]:
+    """Return the precisions that a device computes in without emulation, fastest first."""
+    has_int8 = decoding_dtype("auto", device) == torch.int8
+    return ["int8"] * has_int8 + ["bf16"] * _has_bf16(device) + ["fp32"]
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -14,7 +14,7 @@ BEHIND_REJOINED, BEHIND_FINISHED = 0.2, 2.0
 
 
 def hopeless(scores: Tensor, prefixes: Tensor, finished: Tensor, margin: float) -> Tensor:
-    """[sentences, beams], for log-probabilities in falling order.
+    """Return a mask of [sentences, beams], for log-probabilities in falling order.
 
     `finished` [sentences, 1] is what a beam would need to tie with the best finished hypothesis.
     """

@@ -49,7 +49,7 @@ class Finished:
         self._tokens = torch.full((sentences, longest), -1, device=device)
 
     def add(self, sentences: Tensor, scores: Tensor, prefixes: Tensor) -> Tensor:
-        """`scores` is -inf where a prefix has not ended. Returns these sentences' best ones."""
+        """Return each sentence's best. `scores` is -inf where a prefix has not ended."""
         before, length = self.scores[sentences], prefixes.size(2)
         best, ranks = scores.max(1, keepdim=True)
         chosen = prefixes.take_along_dim(ranks[..., None], 1)[:, 0]
@@ -71,7 +71,7 @@ def search(
     settings: DecodeSettings,
     seed: int = 0,
 ) -> list[Hypothesis]:
-    """The best hypothesis for each source. None depends on the others in the batch."""
+    """Return the best hypothesis for each source. None depends on the others in the batch."""
     tokenizer, device = model.tokenizer, network.device
     beams = settings.beams
     limits = [output_limit(source, settings, tokenizer.max_target_tokens) for source in sources]
@@ -140,7 +140,7 @@ def output_limit(source: Tokens, settings: DecodeSettings, most: int) -> int:
 def best_continuations(
     log_probs: Tensor, alive: Tensor, scores: Tensor, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The totals, parent beams and tokens of each sentence's `count` best continuations."""
+    """Return the totals, parent beams and tokens of each sentence's `count` best continuations."""
     values, tokens = largest(log_probs, count)
     # A dead beam borrows the first row, and its score keeps that from counting.
     rows = alive.new_zeros(scores.shape).put_(alive, torch.arange(len(alive), device=alive.device))

@@ -32,7 +32,7 @@ class DecodeSettings:
 
     @property
     def margin(self) -> float:
-        """How far a beam's log-probability may fall behind the best one before it is given up.
+        """The most that a beam's log-probability may fall behind the best before it is given up.
 
         Whoever names a precision wants to know what is computed, and gets the whole beam.
         """

@@ -31,11 +31,11 @@ class Bags(NamedTuple):
 
     @classmethod
     def of(cls, rows: Tensor) -> "Bags":
-        """From [beams, heads, length]."""
+        """Make it from a tensor of [beams, heads, length]."""
         return cls(rows.flatten(), torch.arange(0, rows.numel() + 1, rows.size(2)))
 
     def sums(self, table: Tensor, weights: Tensor) -> Tensor:
-        """[beams, heads, table's width], from weights of shape [beams, heads, length]."""
+        """Return [beams, heads, table's width], from weights of [beams, heads, length]."""
         flat = weights.to(table.dtype).reshape(-1)
         sums, *_ = torch.embedding_bag(
             table, *self, per_sample_weights=flat, include_last_offset=True

@@ -7,7 +7,7 @@ BLOCK = 64
 
 
 def largest(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` largest values of each row, or all of a shorter one, and their columns.
+    """Return the `count` largest values of each row, or all of a shorter one, and their columns.
 
     They lie in the `count` blocks with the highest maxima, or after the last whole block, and
     taking maxima is several times faster than `topk` over everything.

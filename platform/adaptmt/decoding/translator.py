@@ -1,6 +1,5 @@
 """A model made ready for inference: lines in, lines or decoder states out."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -12,6 +11,7 @@ from adaptmt.decoding.cores import in_processes, in_threads
 from adaptmt.decoding.precision import DecodePrecision, decoding_dtype, default_device
 from adaptmt.decoding.search import Hypothesis, Queries, Scorer, search
 from adaptmt.decoding.settings import DecodeSettings
+from adaptmt.decoding.splitting import halved
 from adaptmt.errors import require
 from adaptmt.models.batch import CACHED_TOKENS, Example, Tokens, by_example, token_batches
 from adaptmt.models.model import Model
@@ -21,8 +21,6 @@ CPU_BATCH_TOKENS, MAX_GPU_BATCH_TOKENS = 4096, 32_768  # with a beam of 4
 GPU_BYTES_A_TOKEN = 2**21  # about thrice what mBART-50 needs
 # Short sentences count as this long, because a row's logits cost the same at any length.
 MIN_BATCH_LENGTH = {"cpu": 64, "cuda": 32}
-# Where to cut a line that the model cannot take whole: after a sentence, a word, a character.
-BREAKS = [re.compile(each) for each in (r"(?<=[.!?])\s|(?<=\u3002).", r"\s", r"(?s)(?<=.).")]
 
 
 class Translator:
@@ -43,7 +41,7 @@ class Translator:
         return torch.log_softmax(logits, -1, out=logits)
 
     def scorer(self, sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
-        """The model's own."""
+        """Return the scorer of the model alone."""
         return lambda queries: self.log_probs(queries.states)
 
     def translate(
@@ -53,7 +51,7 @@ class Translator:
         scorer: Scorer | None = None,
         seed: int = 0,
     ) -> list[str]:
-        """One line for each line, in order. Blank lines stay blank."""
+        """Return a line for each line, in order. Blank lines stay blank."""
         return [self.text(each) for each in self.examples(lines, settings, scorer, seed)]
 
     def examples(
@@ -63,7 +61,7 @@ class Translator:
         scorer: Scorer | None = None,
         seed: int = 0,
     ) -> list[list[Example]]:
-        """Each line's translation as tokens, in as many pieces as the line had to be cut into."""
+        """Return each line's translation as tokens, in as many pieces as the line needed."""
         unique = [line for line in dict.fromkeys(lines) if line.strip()]
         encoded = zip(unique, self.tokenizer.encode_sources(unique), strict=True)
         pieces = {line: self._pieces(line, tokens) for line, tokens in encoded}
@@ -99,7 +97,7 @@ class Translator:
         return _in_order(batches, in_processes(_halving(decode), batches, self.device))
 
     def states(self, examples: Sequence[Example]) -> list[Tensor]:
-        """For each example, the final decoder states along its target: [length, model], on CPU."""
+        """Return each example's final decoder states, as [target length, model] on the CPU."""
         lengths = [example.length for example in examples]
         room = CACHED_TOKENS if self.device.type == "cpu" else self._batch_tokens
         batches = token_batches(lengths, room)
@@ -113,19 +111,17 @@ class Translator:
 
     def _pieces(self, line: str, tokens: Tokens) -> list[Tokens]:
         """Halve a line until its translation too has room in the model."""
-        if len(tokens) <= self.tokenizer.max_source_tokens // 2 or len(line) < 2:
+        encode, most = self.tokenizer.encode_sources, self.tokenizer.max_source_tokens // 2
+        if len(tokens) <= most:
             return [tokens]
-        cuts = next(filter(None, ([m.start() for m in each.finditer(line, 1)] for each in BREAKS)))
-        cut = min(cuts, key=lambda position: abs(position - len(line) // 2))
-        halves = [half for half in (line[:cut].strip(), line[cut:].strip()) if half]
-        encoded = zip(halves, self.tokenizer.encode_sources(halves), strict=True)
-        return [piece for half, tokens in encoded for piece in self._pieces(half, tokens)]
+        pieces = halved(line, lambda piece: len(encode([piece.strip()])[0]) <= most)
+        return encode([each.strip() for each in pieces if each.strip()])
 
 
 def _halving[Result](
     work: Callable[[list[int]], list[Result]],
 ) -> Callable[[list[int]], list[Result]]:
-    """Splits a batch for which the GPU has no room."""
+    """Make the work split any batch for which the GPU has no room."""
 
     def split(batch: list[int]) -> list[Result]:
         # The error holds on to the batch's tensors, so the halves must wait until it is gone.

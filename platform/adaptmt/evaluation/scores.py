@@ -1,10 +1,9 @@
-"""BLEU, chrF and significance, by sacreBLEU."""
+"""BLEU and chrF, by sacreBLEU."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
-from sacrebleu.significance import PairedTest, Result
 
 from adaptmt.data.locales import plain
 
@@ -16,27 +15,12 @@ def tokenizer_for(language: str) -> str:
     return TOKENIZERS.get(plain(language), "13a")
 
 
-def _bleu(language: str) -> BLEU:
-    # `force` only silences a warning about references that look tokenised.
-    return BLEU(tokenize=tokenizer_for(language), force=True)
-
-
 def score(hypotheses: Sequence[str], references: Sequence[str], language: str) -> dict[str, Any]:
-    bleu, chrf = _bleu(language), CHRF()
+    # `force` only silences a warning about references that look tokenised.
+    bleu, chrf = BLEU(tokenize=tokenizer_for(language), force=True), CHRF()
     return {
         "bleu": bleu.corpus_score(hypotheses, [references]).score,
         "chrf": chrf.corpus_score(hypotheses, [references]).score,
         "signature": str(bleu.get_signature()),
         "chrf_signature": str(chrf.get_signature()),
     }
-
-
-def p_value(
-    hypotheses: Sequence[str], baseline: Sequence[str], references: Sequence[str], language: str
-) -> float:
-    """Of the difference in BLEU, by paired bootstrap resampling."""
-    systems = [("baseline", baseline), ("ours", hypotheses)]
-    _, scores = PairedTest(systems, {"BLEU": _bleu(language)}, [references], "bs")()
-    theirs, ours = cast(list[Result], scores["BLEU"])
-    # sacreBLEU counts strictly larger differences, and so calls equal systems the most different.
-    return 1.0 if ours.score == theirs.score else cast(float, ours.p_value)

@@ -11,17 +11,17 @@ class Progress:
     learnt_at: Mapping[str, int]  # the stage of each domain
 
     def backward_transfer(self) -> float | None:
-        """How much the old domains have gained since the stages that learnt them."""
+        """Return how much the old domains have gained since the stages that learnt them."""
         return _mean_gap([(self._last(x), self._at(stage, x)) for x, stage in self._old.items()])
 
     def forgetting(self) -> float | None:
-        """How far the old domains are below their best earlier scores."""
+        """Return how far the old domains are below their best earlier scores."""
         earlier = [stage for stage in self.scores if stage < max(self.scores)]
         best = {x: max((self.scores[n][x] for n in earlier), default=None) for x in self._old}
         return _mean_gap([(score, self._last(x)) for x, score in best.items()])
 
     def forward_transfer(self, base: Mapping[str, float]) -> float | None:
-        """How much each domain had gained before its own stage."""
+        """Return how much each domain had gained before its own stage."""
         later = {x: stage for x, stage in self.learnt_at.items() if stage > min(self.scores)}
         return _mean_gap([(self._at(stage - 1, x), base.get(x)) for x, stage in later.items()])
 
@@ -37,7 +37,7 @@ class Progress:
 
 
 def retention(method: float, base: float, joint: float) -> float | None:
-    """The share of joint training's gain that a method has; None where there is no such gain."""
+    """Return a method's share of joint training's gain, or None if there is no such gain."""
     return (method - base) / (joint - base) if joint > base else None
 
 

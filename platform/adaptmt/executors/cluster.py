@@ -1,6 +1,7 @@
 """Joining a Ray cluster, or starting a private one. Ray is imported only once that is decided."""
 
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -17,9 +18,9 @@ import torch
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.executors import environment
 from adaptmt.executors.resources import Node, launchable_nodes
-from adaptmt.experiments.submitted import is_submitted
-from adaptmt.storage.claims import require_badge
-from adaptmt.storage.places import located, shown
+from adaptmt.runs.submitted import is_submitted
+from adaptmt.storage.location import Location
+from adaptmt.workflow.leases import require_owner_file
 
 CONNECT_SECONDS = 5
 LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it on the head
@@ -31,34 +32,28 @@ class Cluster:
     launchable: Sequence[Node] = ()  # every node that its autoscaler may have, if that is known
 
     def running(self) -> dict[str, Node]:
-        """By id."""
+        """Return the resources of each living node, by its id."""
         import ray
 
         return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
-    def require_sight_of(self, badge: Path) -> None:
-        """From every node that could get work. One that comes later looks before its first part."""
+    def require_sight_of(self, owner_file: Location) -> None:
+        """Check every node that could get work. One that comes later looks before each task."""
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
 
-        look = ray.remote(num_cpus=0, max_retries=0)(_look_for)
+        look = ray.remote(num_cpus=0, max_retries=0)(require_owner_file)
         looking = [
-            look.options(scheduling_strategy=OnNode(node, soft=False)).remote(shown(badge))
+            look.options(scheduling_strategy=OnNode(node, soft=False)).remote(owner_file)
             for node, resources in self.running().items()
             if resources.get("CPU") and not self.is_private
         ]
         for each in looking:
             with suppress(ray.exceptions.RayError):  # a node that has just gone
-                if refusal := ray.get(each):
-                    raise refusal
-
-
-def _look_for(badge: str) -> AdaptmtError | None:
-    try:
-        require_badge(located(badge))
-    except AdaptmtError as error:
-        return error
-    return None
+                try:
+                    ray.get(each)
+                except AdaptmtError as error:
+                    raise getattr(error, "cause", error) from None
 
 
 @contextmanager
@@ -68,7 +63,7 @@ def connect() -> Iterator[Cluster]:
         return
     address = environment.cluster_address()
     with tempfile.TemporaryDirectory(prefix="adaptmt-") as home:
-        daemons = set[psutil.Process]()
+        daemons, on_sigterm = set[psutil.Process](), signal.getsignal(signal.SIGTERM)
         if address is None:
             earlier = set(psutil.Process().children())
             _start_local(Path(home))
@@ -77,6 +72,8 @@ def connect() -> Iterator[Cluster]:
             _join(address)
         import ray
 
+        if callable(on_sigterm) and on_sigterm is not signal.getsignal(signal.SIGTERM):
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put its own in place
         try:
             launchable = launchable_nodes(LAUNCH_CONFIG.expanduser()) if address else []
             yield Cluster(address is None, launchable)

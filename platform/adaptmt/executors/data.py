@@ -1,47 +1,99 @@
-"""Back-translation and key extraction, sharded over a pool of Ray Data actors."""
+"""Back-translation and key extraction: Ray Data shards rows of text over the pool's actors.
 
+Those actors have their models loaded already, which a pool of Ray Data's own would have to repeat.
+"""
+
+import os
 import pickle
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
-import ray.data
+import pyarrow as pa
+import ray
 
-from adaptmt.errors import AdaptmtError
-from adaptmt.executors.resources import Allocation
-from adaptmt.experiments.errands import Errand
-
-RETRIES = 3  # Ray's default would restart a crashing actor for ever
+from adaptmt.executors.pool import on_this_node
+from adaptmt.executors.queue import Demand
+from adaptmt.workflow.task import LeasedTask, Rows
 
 
-class ShardWorker:
-    """Writes each shard to the store itself, so keys never pass through the object store."""
+class _Step(NamedTuple):
+    demand: Demand
+    tasks: Sequence[LeasedTask]
+    ended: Future
 
-    def __init__(self, allocation: Allocation) -> None:
-        allocation.adopt()
 
-    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+class Sharder:
+    """It runs one pipeline at a time, over all the steps that have gathered meanwhile."""
+
+    def __init__(self, queue: Any, workers: int) -> None:
+        self._queue, self._workers = queue, workers
+        self._waiting, self._thread = SimpleQueue[_Step](), ThreadPoolExecutor(1)
+
+    def submit(self, demand: Demand, tasks: Sequence[LeasedTask]) -> Future:
+        """The future gives None, or the error of a task."""
+        self._waiting.put(step := _Step(demand, tasks, Future()))
+        self._thread.submit(self._run_waiting)
+        return step.ended
+
+    def close(self) -> None:
+        """Wait for the pipeline, which ends once the queue has been killed."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def _run_waiting(self) -> None:
+        import ray.data  # noqa: F401  (more steps arrive during this second)
+
+        steps = []
+        with suppress(Empty):
+            while True:
+                steps.append(self._waiting.get_nowait())
         try:
-            pickle.loads(row["errand"]).run()
-        except AdaptmtError as error:  # which Ray Data would wrap in one of its own
-            return {"error": pickle.dumps(error)}
-        return {"error": b""}
+            if steps:
+                self._run(steps)
+        except Exception as error:
+            for step in (each for each in steps if not each.ended.done()):
+                step.ended.set_exception(error)
+
+    def _run(self, steps: list[_Step]) -> None:
+        shards = [(step, task) for step in steps for task in step.tasks]
+        columns = dict.fromkeys((name for _, x in shards for name in x.task.rows), pa.string())
+        blocks = [_block(n, task.task.rows, columns) for n, (_, task) in enumerate(shards)]
+        bare = [(x.demand, ray.put(replace(y, task=replace(y.task, rows={})))) for x, y in shards]
+        os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")  # which would start another process
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        results = ray.data.from_blocks(blocks).map_batches(
+            _on_an_actor,
+            fn_args=(self._queue, bare),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.TaskPoolStrategy(size=self._workers),
+            **on_this_node(),
+        )
+        left = Counter(step.demand.step for step, _ in shards)
+        for batch in results.iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            for row in batch.to_pylist():
+                step, error = shards[row["shard"]][0], pickle.loads(row["error"])
+                left[step.demand.step] -= 1
+                if (error or not left[step.demand.step]) and not step.ended.done():
+                    step.ended.set_result(error)
 
 
-def run(errands: list[Errand], allocation: Allocation) -> None:
-    ray.data.DataContext.get_current().enable_progress_bars = False
-    rows = [{"errand": pickle.dumps(each)} for each in errands]
-    pool = ray.data.ActorPoolStrategy(
-        min_size=1,
-        initial_size=allocation.workers,
-        max_size=allocation.workers,
-        max_tasks_in_flight_per_actor=1,
-    )
-    shards = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
-        ShardWorker,
-        fn_constructor_args=(allocation,),
-        compute=pool,
-        num_cpus=allocation.cpus,
-        num_gpus=allocation.gpus,
-        ray_remote_args_fn=lambda: {"max_restarts": RETRIES, "max_task_retries": RETRIES},
-    )
-    for batch in shards.iter_batches(batch_size=None, prefetch_batches=0):
-        for error in filter(None, batch["error"]):
-            raise pickle.loads(error)
+def _block(number: int, rows: Rows, columns: dict[str, Any]) -> pa.Table:
+    """All blocks need the same columns, so one that a shard lacks is null."""
+    count = len(next(iter(rows.values())))
+    filled = {name: rows.get(name, [None] * count) for name in columns}
+    return pa.table(filled, pa.schema(columns)).append_column("shard", pa.repeat(number, count))
+
+
+def _on_an_actor(block: pa.Table, queue: Any, tasks: list[tuple[Demand, Any]]) -> pa.Table:
+    """The actor writes the shard to the artifact store, so keys never pass through Ray."""
+    demand, task = tasks[number := block["shard"][0].as_py()]
+    text = [name for name in block.column_names if name != "shard" and not block[name].null_count]
+    error = ray.get(queue.run.remote(demand, [[task, ray.put(block.select(text))]]))
+    return pa.table({"shard": [number], "error": [pickle.dumps(error)]})

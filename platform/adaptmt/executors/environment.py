@@ -5,18 +5,18 @@ import site
 import sys
 from pathlib import Path
 
-from adaptmt.experiments.submitted import is_submitted
-from adaptmt.storage.places import cache
+from adaptmt.runs.submitted import is_submitted
+from adaptmt.storage.node_cache import cache
 
 
 def cluster_address() -> str | None:
-    """The cluster to join, or None to start a local one."""
+    """Return the cluster to join, or None to start a local one."""
     address = os.environ.get("RAY_ADDRESS") or ("auto" if is_submitted() else None)
     return None if address == "local" else address
 
 
 def private_settings(home: Path) -> dict[str, str]:
-    """For a Ray that listens on loopback and calls no one. `home` becomes its daemons' home."""
+    """Make Ray listen on loopback and call no one. `home` becomes its daemons' home."""
     from huggingface_hub.constants import HF_HOME
 
     # Without this file a head asks the cloud metadata addresses where it is running.

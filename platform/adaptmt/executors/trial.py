@@ -11,7 +11,7 @@ OBJECTIVE, BUDGET = "objective", "budget"
 
 
 @ray.remote(num_cpus=0)
-class Desk:
+class Mailbox:
     """Where the driver leaves each trial's next result."""
 
     def __init__(self) -> None:
@@ -27,14 +27,14 @@ class Desk:
 class WaitingTrial(tune.Trainable):
     """Holds no core and sees no data: its steps run with those of all the other trials."""
 
-    def setup(self, config: dict[str, Any], desk: Any) -> None:
-        self._desk = desk
+    def setup(self, config: dict[str, Any], mailbox: Any) -> None:
+        self._mailbox = mailbox
 
     def reset_config(self, config: dict[str, Any]) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
-        result = ray.get(self._desk.take.remote(self.trial_id))
+        result = ray.get(self._mailbox.take.remote(self.trial_id))
         if result is None:
             raise RuntimeError("this trial has no further score")
         return result

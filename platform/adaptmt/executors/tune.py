@@ -1,7 +1,7 @@
 """Searches on Ray Tune, which decides what to try and what to stop.
 
-Trials reserve no cores. The driver gathers what they all need next and runs it in waves, as for any
-job. So no step is built twice, and no trial can hold what another is waiting for.
+Trials reserve no cores. The driver gathers what they all need next and runs it on the pool, as for
+any job. So no step is built twice, and no trial can hold what another is waiting for.
 """
 
 import math
@@ -18,13 +18,14 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from adaptmt.executors.trial import BUDGET, OBJECTIVE, Desk, WaitingTrial
+from adaptmt.executors.pool import on_this_node
+from adaptmt.executors.trial import BUDGET, OBJECTIVE, Mailbox, WaitingTrial
 from adaptmt.sweeps.space import Point
 from adaptmt.sweeps.sweep import Question, Sweep
 
 TRIALS_A_WORKER = 2
 SETTINGS = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or Ctrl-C would wait for the wave, and then exit with 0
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or Ctrl-C would wait for a score, and exit with 0
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_WARN_THRESHOLD_S": "1e9",  # our callback is slow by design
 }
@@ -64,17 +65,15 @@ def _try_with_optuna(sweep: Sweep, workers: int) -> None:
 
 def _fit(sweep: Sweep, space: dict[str, Any], rungs: int, workers: int, **search: Any) -> None:
     os.environ.update(SETTINGS)
-    # The driver's node is the one that a sweep cannot outlive anyway.
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    desk = Desk.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    mailbox = Mailbox.options(**on_this_node()).remote()  # type: ignore[attr-defined]
     reduction = sweep.design.settings.reduction
     asha = ASHAScheduler(BUDGET, max_t=reduction**rungs, reduction_factor=reduction)
-    trainable = tune.with_parameters(WaitingTrial, desk=desk)
-    on_this_node = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 1e-4}
+    trainable = tune.with_parameters(WaitingTrial, mailbox=mailbox)
+    resources = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 1e-4}
     # Tune wants a folder that its trials see, though the sweep's record is what lasts.
     with tempfile.TemporaryDirectory(prefix="adaptmt-tune-") as folder:
         tune.Tuner(
-            tune.with_resources(trainable, on_this_node),
+            tune.with_resources(trainable, resources),
             param_space=space,
             tune_config=tune.TuneConfig(
                 metric=OBJECTIVE,
@@ -88,7 +87,7 @@ def _fit(sweep: Sweep, space: dict[str, Any], rungs: int, workers: int, **search
             run_config=tune.RunConfig(
                 "trials",
                 folder,
-                callbacks=[_Answering(sweep, desk, rungs)],
+                callbacks=[_Answering(sweep, mailbox, rungs)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
@@ -101,8 +100,8 @@ class _Answering(tune.Callback):
     ASHA judges a result only by those before it, so in any other order it would stop fewer trials.
     """
 
-    def __init__(self, sweep: Sweep, desk: Any, rungs: int) -> None:
-        self.sweep, self.desk, self.rungs = sweep, desk, rungs
+    def __init__(self, sweep: Sweep, mailbox: Any, rungs: int) -> None:
+        self.sweep, self.mailbox, self.rungs = sweep, mailbox, rungs
         self.answered = Counter[Trial]()
         self.queue: list[tuple[Trial, float | None]] = []
         self.handed: Trial | None = None  # whose result Tune has yet to see
@@ -132,7 +131,7 @@ class _Answering(tune.Callback):
     def _hand_over(self, trial: Trial, score: float | None) -> None:
         rung, reduction = self.answered[trial], self.sweep.design.settings.reduction
         result = {OBJECTIVE: score, BUDGET: reduction**rung, "done": rung == self.rungs}
-        ray.get(self.desk.put.remote(trial.trial_id, None if score is None else result))
+        ray.get(self.mailbox.put.remote(trial.trial_id, None if score is None else result))
         self.answered[trial] += 1
         self.handed = trial
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 Tokens = list[int]
@@ -24,7 +26,7 @@ class Example(NamedTuple):
 
 
 def by_example(by_token: Tensor, examples: Sequence[Example]) -> list[Tensor]:
-    """Rows for every target token, cut into a piece for each example."""
+    """Return rows for every target token, cut into a piece for each example."""
     return list(by_token.split([len(each.target) for each in examples]))
 
 
@@ -35,13 +37,17 @@ def token_batches(
 
     `order` breaks ties. A sequence longer than the budget gets a batch to itself.
     """
-    batches: list[list[int]] = []
-    for index in sorted(order or range(len(lengths)), key=lambda i: -lengths[i]):
-        if batches and (len(batches[-1]) + 1) * lengths[batches[-1][0]] <= budget:
-            batches[-1].append(index)
-        else:
-            batches.append([index])
-    return batches
+    longest_first = sorted(order or range(len(lengths)), key=lambda i: -lengths[i])
+    bounds = batch_bounds([lengths[index] for index in longest_first], budget)
+    return [longest_first[start:end] for start, end in pairwise(bounds)]
+
+
+def batch_bounds(falling_lengths: Sequence[int] | NDArray[np.integer], budget: int) -> list[int]:
+    """Return the index at which each batch starts, and after those the number of sequences."""
+    bounds, count = [0], len(falling_lengths)
+    while (start := bounds[-1]) < count:
+        bounds.append(min(start + max(budget // int(falling_lengths[start]), 1), count))
+    return bounds
 
 
 def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
@@ -63,15 +69,15 @@ class Packed:
         self.positions = self.slots % self.width
 
     def pad(self, packed: Tensor) -> Tensor:
-        """[tokens, heads, size] to [rows, heads, width, size]."""
+        """Turn [tokens, heads, size] into [rows, heads, width, size]."""
         padded = packed.new_zeros(self.rows * self.width, *packed.shape[1:])
         padded.index_copy_(0, self.slots, packed)
         return padded.unflatten(0, (self.rows, self.width)).transpose(1, 2)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[rows, heads, width, size] to [tokens, heads, size]."""
+        """Turn [rows, heads, width, size] into [tokens, heads, size]."""
         return padded.transpose(1, 2).flatten(0, 1).index_select(0, self.slots)
 
     def padding_bias(self) -> Tensor:
-        """[rows, 1, 1, width], added to attention scores to hide the padding."""
+        """Return [rows, 1, 1, width], which is added to attention scores to hide the padding."""
         return torch.where(self.present, 0.0, -torch.inf)[:, None, None]

@@ -66,7 +66,7 @@ def fsmt(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
 
 
 def pick(code: str, known: Iterable[str], side: str) -> str:
-    """The model's own spelling of a language: `de` finds `de_DE` and `deu_Latn`."""
+    """Return the model's own spelling of a language: `de` finds `de_DE` and `deu_Latn`."""
     known = sorted(known)
     if code in known:
         return code

@@ -66,7 +66,7 @@ class Context(Protocol):
     """Decides what an attention layer looks at: whole sequences, or a cache while decoding."""
 
     def __call__(self, attention: Attention, x: Tensor) -> Tensor:
-        """[..., model] to [..., heads, size]."""
+        """Turn [..., model] into [..., heads, size]."""
 
 
 class FeedForward(nn.Module):
@@ -182,11 +182,11 @@ class Stack(nn.Module):
         return self.final(x)
 
     def attention_layers(self, place: int) -> list[Attention]:
-        """Every block's self-attention (0) or cross-attention (1)."""
+        """Return every block's self-attention (0) or cross-attention (1)."""
         return [block.sublayers[place] for block in self.blocks]  # type: ignore[index,misc]
 
     def position_bias(self, length: int, device: torch.device) -> Tensor:
-        """[1, heads or 1, length, length], added to self-attention scores."""
+        """Return [1, heads or 1, length, length], which is added to self-attention scores."""
         if self.relative_positions is None:
             return torch.zeros(1, 1, length, length, device=device)
         return self.relative_positions.compute_bias(length, length)  # type: ignore[operator]

@@ -30,7 +30,7 @@ def is_legacy(path: Path) -> bool:
 
 
 def read_legacy(path: Path) -> dict[str, Tensor]:
-    """Raises `UnpicklingError` if the file asks for anything but tensors."""
+    """Read the tensors, and raise `UnpicklingError` if the file asks for anything else."""
     with path.open("rb") as file:
         magic = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
         if not magic.startswith(file.read(len(magic))):

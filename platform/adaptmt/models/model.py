@@ -56,7 +56,7 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names the weights and the vocabulary, whatever files they came from."""
+        """The hash of the weights and the vocabulary, whatever files they came from."""
         tokens = sorted(self.tokenizer.pretrained.get_vocab().items())
         # A sorted set, so that a library that reorders or ties weights anew changes nothing.
         # Tables of positions may be computed on loading, with each platform's rounding.

@@ -43,13 +43,13 @@ class Network(nn.Module):
         return self.head.output.weight.device
 
     def encode(self, sources: Packed) -> Tensor:
-        """[source tokens, model]."""
+        """Return the encoder's states, as [source tokens, model]."""
         bias = self.encoder.position_bias(sources.width, self.device) + sources.padding_bias()
         context = WholeSequences(sources, sources, bias)
         return self.encoder(sources.tokens, sources.positions, [context])
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
-        """[target tokens, model]: the final decoder state that predicts each target token."""
+        """Return the final decoder state that predicts each target token, as [tokens, model]."""
         sources = Packed([each.source for each in examples], self.device)
         inputs = Packed([[*each.start, *each.target[:-1]] for each in examples], self.device)
         future = torch.full((inputs.width, inputs.width), -torch.inf, device=self.device).triu(1)
@@ -74,7 +74,7 @@ class Network(nn.Module):
 def frozen_copy[ModuleT: nn.Module](
     module: ModuleT, device: torch.device, dtype: torch.dtype
 ) -> ModuleT:
-    """A copy for inference, with its linear layers in `dtype`."""
+    """Return a copy for inference, with its linear layers in `dtype`."""
     layers = [each for each in module.modules() if isinstance(each, nn.Linear)]
     reduced = {id(parameter) for layer in layers for parameter in layer.parameters()}
     # Seeding deepcopy's memo converts each weight straight from the original.

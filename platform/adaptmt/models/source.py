@@ -1,14 +1,14 @@
 """Finding a model: a folder, or a hub name pinned to one revision."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.storage.access import fetched
-from adaptmt.storage.paths import children, exists, is_dir
-from adaptmt.storage.places import copies_above, located
+from adaptmt.storage.location import Location, locate
+from adaptmt.storage.paths import children, is_dir
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
@@ -17,43 +17,55 @@ ALL_FILES = SMALL_FILES + WEIGHT_FILES
 
 @dataclass(frozen=True)
 class ModelSource:
-    name: str
+    """A reference to a model, which any node can load."""
+
+    name: str  # a hub name, an absolute path or an s3:// URI
     revision: str | None = None  # None for a folder
-    copy: Path | None = field(default=None, compare=False)  # of that folder, on a worker's node
+    copy: Location | None = field(default=None, compare=False)  # for nodes that lack the folder
 
     @classmethod
-    def find(cls, name: str) -> "ModelSource":
-        folder = located(name)
-        fetched(folder, lambda file: file.parent == folder and any(map(file.match, ALL_FILES)))
-        if is_dir(folder):
-            require(exists(folder / "config.json"), f"{name} holds no model: no config.json.")
+    def find(cls, name: str, pinned: Mapping[str, str] | None = None) -> "ModelSource":
+        """A hub name takes the revision after its `@`, or the one in `pinned`, or the newest."""
+        folder = locate(name)
+        if folder.is_remote or is_dir(folder.path):
+            require((folder / "config.json").is_stored(), f"{name} holds no model: no config.json.")
             return cls(str(folder.resolve()))
-        require(not copies_above(folder), f"{name} holds no model: no config.json.")
-        return cls(name, _download(name, None, ["config.json"]).name)
+        name, _, revision = name.partition("@")
+        wanted = revision or (pinned or {}).get(name)
+        return cls(name, _download(name, wanted, ["config.json"]).name)
+
+    @property
+    def pinned_name(self) -> str:
+        return f"{self.name}@{self.revision}" if self.revision else self.name
 
     def small_files(self) -> Path:
-        """A local folder with the config and the tokenizer."""
-        if self.revision is None:
-            return self.copy or Path(self.name)
-        return _download(self.name, self.revision, SMALL_FILES)
+        """Return a local folder with the config and the tokenizer."""
+        return self._fetch(SMALL_FILES)
+
+    def _fetch(self, patterns: list[str], quiet: bool = True) -> Path:
+        if self.revision is not None:
+            return _download(self.name, self.revision, patterns, quiet)
+        folder = self.copy or locate(self.name)
+        return folder.fetch(lambda x: x.parent == folder.path and any(map(x.match, patterns)))
 
     def all_files(self) -> Path:
-        """A local folder that has the weights too."""
+        """Return a local folder that has the weights too."""
         folder = self.small_files()
         for pattern in WEIGHT_FILES:
-            if self.revision is not None:
-                cached = bool(children(folder, pattern))  # perhaps only some shards, so still ask
-                _download(self.name, self.revision, [pattern], quiet=cached)
+            # Some shards may be missing, so it asks even if one is there.
+            self._fetch([pattern], quiet=bool(children(folder, pattern)))
             if children(folder, pattern):
                 return folder
         raise AdaptmtError(f"{self.name} holds no weights: no {' or '.join(WEIGHT_FILES)}.")
 
     def files(self) -> list[Path]:
         folder = self.all_files()
+        if self.revision is None:
+            self._fetch(ALL_FILES)
         return sorted(path for pattern in ALL_FILES for path in children(folder, pattern))
 
     def identity(self) -> str:
-        """Changes when the model does, and not when it moves."""
+        """Return a name that changes when the model does, and not when it moves."""
         if self.revision is not None:
             return self.revision
         sha = hashlib.sha256()

@@ -41,7 +41,7 @@ class Tokenizer:
         self._control = set(self.pretrained.all_special_ids)
 
     def turned(self, src: str, tgt: str) -> "Tokenizer":
-        """The same for another direction, without loading the tokenizer again."""
+        """Return the same for another direction, without loading the tokenizer again."""
         other = copy.copy(self)
         other._set_direction(src, tgt)
         return other
@@ -50,29 +50,35 @@ class Tokenizer:
         return [self.source_prefix + tokens for tokens in self._encode(self.pretrained, lines)]
 
     def without_signals(self, source: Tokens) -> Tokens:
-        """An encoded source, less what tells the model its task or language."""
+        """Return an encoded source, less what tells the model its task or language."""
         return source[len(self.source_prefix) :]
 
     def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
         return self._encode(self._signals.target_tokenizer or self.pretrained, lines)
 
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> dict[int, Example]:
-        """The pairs that fit the model, by their index."""
+        """Return the pairs that fit the model, by their index."""
         sources = self.encode_sources([source for source, _ in pairs])
         targets = self.encode_targets([target for _, target in pairs])
         return {
             index: Example(source, target, self.start)
             for index, (source, target) in enumerate(zip(sources, targets, strict=True))
-            if len(source) <= self.max_source_tokens and len(target) <= self.max_target_tokens
+            if self.fits(len(source), len(target))
         }
 
     def examples(self, pairs: Iterable[tuple[str, str]]) -> list[Example]:
-        """The pairs that fit the model, of which there must be one."""
+        """Return the pairs that fit the model, of which there must be one."""
         found = list(self.encode_pairs(list(pairs)).values())
-        require(
-            bool(found), f"all of a domain's {self.src}-{self.tgt} text is too long for the model."
-        )
+        self.require_some(len(found))
         return found
+
+    def fits(self, source_length: Any, target_length: Any) -> Any:
+        """Tell whether a pair fits the model. The lengths may be arrays."""
+        return (source_length <= self.max_source_tokens) & (target_length <= self.max_target_tokens)
+
+    def require_some(self, fitting: int) -> None:
+        direction = f"{self.src}-{self.tgt}"
+        require(fitting > 0, f"all of a domain's {direction} text is too long for the model.")
 
     @cached_property
     def source_ranks(self) -> Tensor:

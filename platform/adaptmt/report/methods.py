@@ -1,113 +1,88 @@
 """Which method? Each one's quality, how sure that is, and what it cost."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
-
-from adaptmt.evaluation.bootstrap import Bootstrap, interval
-from adaptmt.experiments.results import Row
-from adaptmt.report.results import Results, mean_by_domain
+from adaptmt.evaluation.bootstrap import interval
+from adaptmt.report.job_scores import JobScores
 from adaptmt.report.section import Chart, Section, colour_of, figure, label, named_ticks
 from adaptmt.report.tables import Number, Table, number
+from adaptmt.runs.outcomes import by_domain, mean_over_domains
+from adaptmt.runs.records import Row
+
+SIGNIFICANT = 0.05
 
 
 @dataclass
 class _Method:
-    """Over all its orders and seeds."""
+    """A method's results over all its orders and seeds."""
 
     name: str
-    scores: dict[str, float]  # by domain
-    samples: dict[str, np.ndarray]  # likewise, for each resample. Empty without the references
+    finals: list[Row]
+    bounds: tuple[float, float]
     general: float | None
     measures: dict[str, float]
 
     @property
     def bleu(self) -> float:
-        return fmean(self.scores.values())
-
-    @property
-    def bounds(self) -> tuple[float, float] | None:
-        return interval(np.mean(list(self.samples.values()), 0)) if self.samples else None
+        return mean_over_domains(self.finals)
 
     @property
     def minutes(self) -> float | None:
-        seconds = self.measures.get("compute_seconds", self.measures.get("training_seconds"))
+        seconds = self.measures.get("compute_seconds")
         return 0.0 if self.name == "base" else seconds and seconds / 60
 
-    def gain(self, other: _Method) -> tuple[float, float, float] | None:
-        """On the domains that both have, with the bounds of that."""
-        both = [name for name in self.samples if name in other.samples]
-        if self is other or not both:
-            return None
-        paired = np.mean([self.samples[name] - other.samples[name] for name in both], 0)
-        return fmean(self.scores[name] - other.scores[name] for name in both), *interval(paired)
 
-
-def section(results: Results) -> Section | None:
-    if not results.rows:
-        return None
-    tests: dict[str, Bootstrap] = {}
-    methods = sorted((_method(results, x, tests) for x in results.methods), key=lambda x: -x.bleu)
-    baseline = next((each for each in methods if each.name == results.baseline), None)
+def section(job: JobScores) -> Section:
+    methods = sorted((_method(job, name) for name in job.methods), key=lambda each: -each.bleu)
     text = (
         "Mean BLEU over the domains at the end, and over a method's orders and seeds. Bars are 95% "
-        "intervals from 1,000 resamples of the sentences. They can overlap where the paired gain "
-        "in the table is clear of zero."
-        if results.has_texts
-        else "This output is from an earlier release. For intervals and changed sentences, run its "
-        "job again, which redoes no work."
+        "intervals from 1,000 resamples of the sentences. They can overlap where the paired test "
+        "in the table is clear."
     )
-    charts = [_ranking(results, methods), *_costs(results, methods)] if len(methods) > 1 else []
-    table = _table(results, methods, baseline)
-    return Section("Methods", text, _finding(results, methods), charts, table)
+    charts = [_ranking(job, methods), *_costs(job, methods)] if len(methods) > 1 else []
+    return Section("Methods", text, _finding(job, methods), charts, _table(job, methods))
 
 
-def _method(results: Results, name: str, tests: dict[str, Bootstrap]) -> _Method:
-    def resampled(row: Row) -> np.ndarray:
-        if row["domain"] not in tests:
-            tokenizer = dict(x.split(":") for x in row["signature"].split("|"))["tok"]
-            tests[row["domain"]] = Bootstrap(results.lines(row, "references"), tokenizer)
-        return tests[row["domain"]].samples(results.lines(row, "hypotheses"))
-
-    routes, samples = results.of(name), defaultdict(list)
-    finals = [row for route in routes for row in route.finals if row["domain"] in results.domains]
-    for row in finals if results.has_texts else ():
-        samples[row["domain"]].append(resampled(row))
-    general = [x["bleu"] for route in routes for x in route.rows if x["general"] and x.get("kept")]
-    common = set.intersection(*(set(route.measures) for route in routes))
-    return _Method(
-        name,
-        mean_by_domain(finals),
-        {domain: np.mean(each, 0) for domain, each in samples.items()},
-        fmean(general) if general else None,
-        {key: fmean(route.measures[key] for route in routes) for key in common},
-    )
+def _method(job: JobScores, name: str) -> _Method:
+    outcomes = job.of(name)
+    finals = [row for each in outcomes for row in each.finals if row["domain"] in job.domains]
+    general = [row["bleu"] for each in outcomes for row in each.kept if row["general"]]
+    measures = list(map(job.measures, outcomes))
+    common = {key: fmean(x[key] for x in measures) for key in set.intersection(*map(set, measures))}
+    bounds = interval(job.resampler.mean(finals))
+    return _Method(name, finals, bounds, fmean(general) if general else None, common)
 
 
-def _finding(results: Results, methods: list[_Method]) -> str:
+def _gain(job: JobScores, ours: _Method, theirs: _Method) -> tuple[float, float | None]:
+    """Return the gain on the domains that both have, and the largest p over orders and seeds."""
+    both = by_domain(ours.finals).keys() & by_domain(theirs.finals).keys()
+    means = [mean_over_domains(x for x in y.finals if x["domain"] in both) for y in (ours, theirs)]
+    pairs = [(each, each.counterpart(job.of(theirs.name))) for each in job.of(ours.name)]
+    if not all(other for _, other in pairs):  # the other has several orders, and this has none
+        pairs = [(each, each.counterpart(job.of(ours.name))) for each in job.of(theirs.name)]
+    p_values = (job.resampler.p_value(each, other) for each, other in pairs if other)
+    return means[0] - means[1], max(filter(None, p_values), default=None)
+
+
+def _finding(job: JobScores, methods: list[_Method]) -> str:
     best, *others = methods
-    score = f"{best.bleu:.1f} mean BLEU on {results.split}"
+    score = f"{best.bleu:.1f} mean BLEU on {job.split}"
     if not others:
         return f"{best.name} scores {score}."
-    found = f"{best.name} is the best method, with {score}."
-    if gain := best.gain(others[0]):
-        size, low, high = gain
-        doubt = "" if low > 0 else ", which may be chance"
-        bounds = f"95% interval {low:z.1f} to {high:.1f}"
-        found += f" It leads {others[0].name} by {size:.1f} ({bounds}){doubt}."
-    return found
+    gain, p_value = _gain(job, best, others[0])
+    test = f" (p = {p_value:.3f})" if p_value else ""
+    doubt = "" if p_value and p_value < SIGNIFICANT else ", which may be chance"
+    lead = f"It leads {others[0].name} by {gain:.1f}{test}{doubt}."
+    return f"{best.name} is the best method, with {score}. {lead}"
 
 
-def _error_bars(method: _Method) -> dict[str, object] | None:
-    if (bounds := method.bounds) is None:
-        return None
-    above, below = max(bounds[1] - method.bleu, 0), max(method.bleu - bounds[0], 0)
+def _error_bars(method: _Method) -> dict[str, object]:
+    above, below = max(method.bounds[1] - method.bleu, 0), max(method.bleu - method.bounds[0], 0)
     return {"array": [above], "arrayminus": [below], "thickness": 1.5, "width": 4}
 
 
-def _ranking(results: Results, methods: list[_Method]) -> Chart:
+def _ranking(job: JobScores, methods: list[_Method]) -> Chart:
     chart = figure("mean BLEU", height=max(340, 80 + 34 * len(methods)))
     for place, each in enumerate(methods):
         chart.add_scatter(
@@ -117,14 +92,14 @@ def _ranking(results: Results, methods: list[_Method]) -> Chart:
             mode="markers+text",
             text=f"{each.bleu:.1f}",
             textposition="top center",
-            marker={"color": colour_of(each.name, results.methods), "size": 10},
+            marker={"color": colour_of(each.name, job.methods), "size": 10},
             hoverinfo="skip",
         )
     chart.update_yaxes(named_ticks([x.name for x in methods]), range=[len(methods) - 0.5, -0.7])
     return Chart("Quality", chart.update_layout(showlegend=False))
 
 
-def _costs(results: Results, methods: list[_Method]) -> list[Chart]:
+def _costs(job: JobScores, methods: list[_Method]) -> list[Chart]:
     timed = [each for each in methods if each.minutes is not None]
     if len(timed) < 2:
         return []
@@ -136,22 +111,24 @@ def _costs(results: Results, methods: list[_Method]) -> list[Chart]:
             error_y=_error_bars(each),
             name=label(each.name),
             mode="markers",
-            marker={"color": colour_of(each.name, results.methods), "size": 10},
+            marker={"color": colour_of(each.name, job.methods), "size": 10},
         )
     return [Chart("Quality against compute", chart)]
 
 
-def _table(results: Results, methods: list[_Method], baseline: _Method | None) -> Table:
+def _table(job: JobScores, methods: list[_Method]) -> Table:
+    baseline = next((each for each in methods if each.name == job.baseline), None)
+    gains = {x.name: _gain(job, x, baseline) for x in methods if baseline and x is not baseline}
     columns = ["method", "mean BLEU", "95% low", "95% high"]
-    columns += [f"gain on {results.baseline}", "gain low", "gain high", *results.domains]
+    columns += [f"gain on {job.baseline}", "p", *job.domains]
     columns += ["general text", "forgetting", "retention", "worker minutes"]
     rows = [
         [
             each.name,
             Number(each.bleu),
-            *map(number, each.bounds or [None] * 2),
-            *map(number, (baseline and each.gain(baseline)) or [None] * 3),
-            *(number(each.scores.get(domain)) for domain in results.domains),
+            *map(number, each.bounds),
+            *map(number, gains.get(each.name, [None] * 2), ("z.2f", ".3f"), strict=True),
+            *(number(by_domain(each.finals).get(domain)) for domain in job.domains),
             number(each.general),
             number(each.measures.get("forgetting")),
             number(each.measures.get("retention"), "z.0%"),

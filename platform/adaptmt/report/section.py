@@ -57,7 +57,7 @@ def figure(x: str = "", y: str = "", height: int = 340) -> go.Figure:
 
 
 def panels(titles: Sequence[str], x: str, y: str) -> tuple[go.Figure, list[dict[str, int]]]:
-    """A small chart for each title, and the `row` and `col` of each."""
+    """Return a small chart for each title, and the `row` and `col` of each."""
     columns = min(len(titles), PANELS_IN_A_ROW)
     rows = math.ceil(len(titles) / columns)
     grid = make_subplots(
@@ -69,12 +69,12 @@ def panels(titles: Sequence[str], x: str, y: str) -> tuple[go.Figure, list[dict[
 
 
 def named_ticks(names: Sequence[object]) -> dict[str, Any]:
-    """For an axis of 0, 1, 2 and so on. As categories, names such as 2024 would become numbers."""
+    """Label an axis of 0, 1, 2 and so on. As categories, names like 2024 would be numbers."""
     return {"tickvals": list(range(len(names))), "ticktext": list(map(label, names))}
 
 
 def heat(values: Sequence[Sequence[float | None]], limit: float, legend: str) -> go.Heatmap:
-    """Blue above zero and red below, in shades on which black text can be read."""
+    """Draw blue above zero and red below, in shades on which black text can be read."""
     return go.Heatmap(
         z=values,
         zmin=-(limit or 1),

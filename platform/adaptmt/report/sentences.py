@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from sacrebleu.metrics import CHRF
 
-from adaptmt.experiments.results import Row
-from adaptmt.report.results import Results, Route
+from adaptmt.report.job_scores import JobScores
 from adaptmt.report.section import Section
 from adaptmt.report.tables import Cell, Number, Table
+from adaptmt.runs.outcomes import Outcome, by_domain
+from adaptmt.runs.records import Row
 
 CASES = 3  # that got worse, and as many that got better, for each method
 FULL_LENGTH = 60  # characters. Shorter ones count for less, or single words would fill the list
@@ -49,16 +50,16 @@ class _Change(NamedTuple):
     after: Row
 
 
-def section(results: Results) -> Section | None:
-    if not results.has_texts:
-        return None
+def section(job: JobScores) -> Section | None:
     metric = CHRF()
     chrf = cache(lambda text, reference: metric.sentence_score(text, [reference]).score)
     cases = {}
-    best = [results.of(method)[0] for method in results.methods]
-    for route in sorted(best, key=lambda each: not each.is_sequence):
-        if found := _cases(results, route, chrf):
-            cases[route.method + (f": {route.title}" if route.is_sequence else "")] = found
+    best = [job.of(method)[0] for method in job.methods]
+    for outcome in sorted(best, key=lambda each: not each.traits.is_sequential):
+        if found := _cases(job, outcome, chrf):
+            cases[
+                outcome.method + (f": {outcome.title}" if outcome.traits.is_sequential else "")
+            ] = found
     if not cases:
         return None
     columns = ["method", "domain", "step", "chrF change", "source", "reference", "before", "after"]
@@ -83,11 +84,11 @@ def section(results: Results) -> Section | None:
     )
 
 
-def _cases(results: Results, route: Route, chrf: Callable[[str, str], float]) -> list[Case]:
+def _cases(job: JobScores, outcome: Outcome, chrf: Callable[[str, str], float]) -> list[Case]:
     changes: dict[tuple[str, bool], _Change] = {}  # a sentence's largest loss, and largest gain
-    for before, after in _steps(results, route):
-        texts = (results.lines(row, "hypotheses") for row in (before, after))
-        lines = zip(results.lines(after, "references"), *texts, strict=True)
+    for before, after in _steps(job, outcome):
+        texts = (job.resampler.lines(row, "hypotheses") for row in (before, after))
+        lines = zip(job.resampler.lines(after, "references"), *texts, strict=True)
         for line, (reference, old, new) in enumerate(lines):
             if old != new and (size := chrf(new, reference) - chrf(old, reference)):
                 change = _Change(
@@ -97,40 +98,42 @@ def _cases(results: Results, route: Route, chrf: Callable[[str, str], float]) ->
                 changes[reference, size > 0] = max(known, change, key=lambda x: abs(x.weighted))
     ranked = sorted(changes.values(), key=lambda each: each.weighted)
     worse, better = [x for x in ranked if x.size < 0], [x for x in ranked[::-1] if x.size > 0]
-    return [_case(results, route, each) for each in [*worse[:CASES], *better[:CASES]]]
+    return [_case(job, outcome, each) for each in [*worse[:CASES], *better[:CASES]]]
 
 
-def _steps(results: Results, route: Route) -> Iterator[tuple[Row, Row]]:
-    """Each domain's rows in pairs, from the base model on, as long as the later has learnt it."""
-    seed = route.rows[0].get("seed")
-    for domain in route.at_the_end:
-        rows = [x for x in route.rows if x["domain"] == domain and x.get("seed") == seed]
-        base = [results.base[domain]] if domain in results.base else []
+def _steps(job: JobScores, outcome: Outcome) -> Iterator[tuple[Row, Row]]:
+    """Pair each domain's rows from the base model on, as long as the later one has learnt it."""
+    seed = outcome.rows[0]["seed"]
+    for domain in by_domain(outcome.finals):
+        rows = [x for x in outcome.rows if x["domain"] == domain and x["seed"] == seed]
+        base = [job.base[domain]] if domain in job.base else []
         for before, after in pairwise(base + rows):
-            if not route.is_sequence or after["stage"] >= (route.learns(domain) or 0):
+            if not outcome.traits.is_sequential or after["stage"] >= (outcome.learns(domain) or 0):
                 yield before, after
 
 
-def _case(results: Results, route: Route, change: _Change) -> Case:
+def _case(job: JobScores, outcome: Outcome, change: _Change) -> Case:
     def line(row: Row, part: str = "hypotheses") -> str:
-        return results.lines(row, part)[change.line]
+        return job.resampler.lines(row, part)[change.line]
 
     before, after = change.before, change.after
-    step = f"{_name(route, before)} to {_name(route, after)}"
-    if route.is_sequence:
-        step += f", which learns {route.order[after['stage'] - 1]}"
+    step = f"{_name(outcome, before)} to {_name(outcome, after)}"
+    if outcome.traits.is_sequential:
+        step += f", which learns {outcome.order[after['stage'] - 1]}"
     same = ("order", "stage", "domain", "seed")
     peers = [
         row
-        for row in results.rows
-        if row["method"] != route.method and all(row[key] == after[key] for key in same)
+        for row in job.rows
+        if row["method"] != outcome.method and all(row[key] == after[key] for key in same)
     ]
     others = {row["method"]: line(row) for row in peers[:MOST_OTHERS]}
     texts = line(after, "sources"), line(after, "references"), line(before), line(after)
-    return Case(route.method, after["domain"], step, change.size, *texts, others)
+    return Case(outcome.method, after["domain"], step, change.size, *texts, others)
 
 
-def _name(route: Route, row: Row) -> str:
+def _name(outcome: Outcome, row: Row) -> str:
     if row["datastore"]:
         return f"round {row['stage']}"
-    return f"stage {row['stage']}" if route.is_sequence and row["stage"] else row["method"]
+    return (
+        f"stage {row['stage']}" if outcome.traits.is_sequential and row["stage"] else row["method"]
+    )

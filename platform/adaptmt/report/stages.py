@@ -4,7 +4,7 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
-from adaptmt.report.results import Results, Route, mean_by_domain, old_and_new
+from adaptmt.report.job_scores import JobScores, old_and_new
 from adaptmt.report.section import (
     GREY,
     Chart,
@@ -16,82 +16,87 @@ from adaptmt.report.section import (
     named_ticks,
     panels,
 )
-from adaptmt.report.tables import Number, Table, number
+from adaptmt.report.tables import Number, Table
+from adaptmt.runs.outcomes import Outcome, by_domain
 
 MOST_LABELLED = 18
 MOST_ROWS_SHOWN = 500
 
 
-def heat_maps(results: Results) -> Section | None:
+def heat_maps(job: JobScores) -> Section | None:
     grids = {
-        method: [_grid(results, route) for route in routes]
-        for method, routes in results.sequences.items()
-        if results.base or len(routes[0].by_stage) > 1
+        method: [_grid(job, outcome) for outcome in outcomes]
+        for method, outcomes in job.sequences.items()
+        if job.base or len(outcomes[0].by_stage) > 1
     }
     if not grids:
         return None
     changes = (x for each in grids.values() for grid in each for row in grid["z"] for x in row)
     limit = max(map(abs, changes))
-    start = "the base model" if results.base else "the first row"
+    start = "the base model" if job.base else "the first row"
     text = f"BLEU of each domain after each stage. Colour is the change from {start}, and bold "
     text += "marks the domain just learnt."
-    charts = [_heat_map(results.sequences[name], each, limit) for name, each in grids.items()]
+    charts = [_heat_map(job.sequences[name], each, limit) for name, each in grids.items()]
     (name, orders), *other_methods = grids.items()
     if len(orders) > 1 and not other_methods:  # there is room for the worst order beside the best
-        charts.append(_heat_map(results.sequences[name], orders, limit, len(orders) - 1))
+        charts.append(_heat_map(job.sequences[name], orders, limit, len(orders) - 1))
     return Section("Stage by stage", text, charts=charts)
 
 
-def _grid(results: Results, route: Route) -> dict[str, Any]:
+def _grid(job: JobScores, outcome: Outcome) -> dict[str, Any]:
     """Domains lie in the order of learning, so that all that is forgotten is below the diagonal."""
-    stages = ({0: mean_by_domain(results.base.values())} if results.base else {}) | route.by_stage
+    stages = ({0: by_domain(job.base.values())} if job.base else {}) | _by_stage(outcome)
     first, last = stages[min(stages)], stages[max(stages)]
-    domains = sorted(last, key=lambda name: route.learns(name) or len(route.order) + 1)
+    domains = sorted(last, key=lambda name: outcome.learns(name) or len(outcome.order) + 1)
     return {
         "z": [[x[name] - first[name] for name in domains] for x in stages.values()],
         "text": [
             [
-                f"<b>{scores[x]:.1f}</b>" if route.learns(x) == stage else f"{scores[x]:.1f}"
+                f"<b>{scores[x]:.1f}</b>" if outcome.learns(x) == stage else f"{scores[x]:.1f}"
                 for x in domains
             ]
             for stage, scores in stages.items()
         ],
         "x": named_ticks(domains),
-        "y": named_ticks([f"{n}. {route.order[n - 1]}" if n else "base" for n in stages]),
+        "y": named_ticks([f"{n}. {outcome.order[n - 1]}" if n else "base" for n in stages]),
     }
 
 
+def _by_stage(outcome: Outcome) -> dict[int, dict[str, float]]:
+    return {stage: by_domain(rows) for stage, rows in outcome.by_stage.items()}
+
+
 def _heat_map(
-    routes: list[Route], grids: list[dict[str, Any]], limit: float, shown: int = 0
+    outcomes: list[Outcome], grids: list[dict[str, Any]], limit: float, shown: int = 0
 ) -> Chart:
-    first, menu = grids[shown], 45 * (len(routes) > 1)
+    first, menu = grids[shown], 45 * (len(outcomes) > 1)
     cells = heat(first["z"], limit, "change in BLEU").update(text=first["text"])
     chart = figure(y="after stage", height=110 + menu + 38 * len(first["z"])).add_trace(cells)
     chart.update_xaxes(first["x"], showgrid=False)
     chart.update_yaxes(first["y"], autorange="reversed", showgrid=False)
     if not menu:
-        return Chart(f"{routes[0].method}: {routes[0].title}", chart)
+        return Chart(f"{outcomes[0].method}: {outcomes[0].title}", chart)
     buttons = [
         {
-            "label": f"{rank}. {label(route.title)}",
+            "label": f"{rank}. {label(outcome.title)}",
             "method": "update",
             "args": [
                 {"z": [grid["z"]], "text": [grid["text"]]},
                 {f"{x}axis.{key}": ticks for x in "xy" for key, ticks in grid[x].items()},
             ],
         }
-        for rank, (route, grid) in enumerate(zip(routes, grids, strict=True), 1)
+        for rank, (outcome, grid) in enumerate(zip(outcomes, grids, strict=True), 1)
     ]
     place = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "bottom", "pad": {"b": 8}}
     menus = [{"buttons": buttons, "active": shown, "bgcolor": "white"} | place]
     chart.update_layout(updatemenus=menus, margin_t=50)
-    return Chart(f"{routes[0].method}: choose an order, by rank", chart)
+    return Chart(f"{outcomes[0].method}: choose an order, by rank", chart)
 
 
-def forgetting(results: Results) -> Section | None:
-    changes = _changes_since_learnt(results)
-    charts = [_curves(results, changes)] if changes else []
-    if trade_off := _trade_off(results):
+def forgetting(job: JobScores) -> Section | None:
+    changes = _changes_since_learnt(job)
+    charts = [_curves(job, changes)] if changes else []
+    if trade_off := _trade_off(job):
         charts.append(trade_off)
     return Section("Forgetting", charts=charts) if charts else None
 
@@ -99,24 +104,24 @@ def forgetting(results: Results) -> Section | None:
 Changes = dict[str, dict[str, dict[int, list[float]]]]  # by domain, method and stages since
 
 
-def _changes_since_learnt(results: Results) -> Changes:
+def _changes_since_learnt(job: JobScores) -> Changes:
     found: Changes = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for route in (route for routes in results.sequences.values() for route in routes):
-        stages = route.by_stage
-        for domain in route.at_the_end:
-            if (learnt := route.learns(domain) or 0) in stages and learnt < max(stages):
+    for outcome in (outcome for outcomes in job.sequences.values() for outcome in outcomes):
+        stages = _by_stage(outcome)
+        for domain in by_domain(outcome.finals):
+            if (learnt := outcome.learns(domain) or 0) in stages and learnt < max(stages):
                 for stage in range(learnt, max(stages) + 1):
                     change = stages[stage][domain] - stages[learnt][domain]
-                    found[domain][route.method][stage - learnt].append(change)
-    return {name: found[name] for name in results.domains if name in found}
+                    found[domain][outcome.method][stage - learnt].append(change)
+    return {name: found[name] for name in job.domains if name in found}
 
 
-def _curves(results: Results, changes: Changes) -> Chart:
+def _curves(job: JobScores, changes: Changes) -> Chart:
     chart, places = panels(list(changes), "stages since it was learnt", "change in BLEU")
     for place, methods in zip(places, changes.values(), strict=True):
         for method, by_age in methods.items():
             ages, values = list(by_age), list(by_age.values())
-            colour = colour_of(method, results.methods)
+            colour = colour_of(method, job.methods)
             common = {"name": label(method), "legendgroup": label(method), **place}
             chart.add_scatter(
                 x=ages + ages[::-1],
@@ -134,29 +139,31 @@ def _curves(results: Results, changes: Changes) -> Chart:
             chart.add_scatter(x=ages, y=means, line_color=colour, showlegend=is_new, **common)
     chart.update_xaxes(dtick=1).update_yaxes(matches="y", zeroline=True, zerolinecolor=GREY)
     caption = "Each domain since its own stage"
-    if any(len(routes) > 1 for routes in results.sequences.values()):
+    if any(len(outcomes) > 1 for outcomes in job.sequences.values()):
         caption += ": the mean over orders, in a band from the worst to the best"
     return Chart(caption, chart.update_layout(showlegend=True), is_wide=True)
 
 
-def _trade_off(results: Results) -> Chart | None:
+def _trade_off(job: JobScores) -> Chart | None:
     """Orders that end on other domains compare only by their gains."""
-    base, chart = mean_by_domain(results.base.values()), figure(height=380)
-    for method, routes in results.sequences.items():
-        gains = [{x: y - base.get(x, 0) for x, y in each.at_the_end.items()} for each in routes]
-        points = [(x, old_and_new(y, x.order)) for x, y in zip(routes, gains, strict=True)]
-        drawn = [(route, *point) for route, point in points if point]
+    base, chart = by_domain(job.base.values()), figure(height=380)
+    for method, outcomes in job.sequences.items():
+        gains = [
+            {x: y - base.get(x, 0) for x, y in by_domain(each.finals).items()} for each in outcomes
+        ]
+        points = [(x, old_and_new(y, x.order)) for x, y in zip(outcomes, gains, strict=True)]
+        drawn = [(outcome, *point) for outcome, point in points if point]
         chart.add_scatter(
             x=[round(new, 2) for _, _, new in drawn],
             y=[round(old, 2) for _, old, _ in drawn],
-            text=[f"ends on {label(route.order[-1])}" for route, _, _ in drawn],
+            text=[f"ends on {label(outcome.order[-1])}" for outcome, _, _ in drawn],
             textposition="top center",
             textfont={"size": 11, "color": GREY},
             cliponaxis=False,
-            hovertext=[label(route.title) for route, _, _ in drawn],
+            hovertext=[label(outcome.title) for outcome, _, _ in drawn],
             name=label(method),
             mode="markers",
-            marker={"color": colour_of(method, results.methods), "size": 9, "opacity": 0.8},
+            marker={"color": colour_of(method, job.methods), "size": 9, "opacity": 0.8},
         )
     labels = [text for each in chart.data for text in each.text]
     if len(labels) < 2:
@@ -169,50 +176,48 @@ def _trade_off(results: Results) -> Chart | None:
     return Chart("Old against new, at the end of each order. Up and right is better", chart, True)
 
 
-def rounds(results: Results) -> Section | None:
-    routes = [each for each in results.routes if each.rows[0]["datastore"]]
-    if not any(results.base or len(each.by_stage) > 1 for each in routes):
+def rounds(job: JobScores) -> Section | None:
+    outcomes = [each for each in job.outcomes if each.traits.retrieves]
+    if not any(job.base or len(each.by_stage) > 1 for each in outcomes):
         return None
-    chart, places = panels(results.domains, "round", "BLEU")
-    for place, domain in zip(places, results.domains, strict=True):
-        for route in routes:
-            scores = {n: each[domain] for n, each in route.by_stage.items() if domain in each}
-            kept = {row["stage"] for row in route.finals if row["domain"] == domain}
-            if domain in results.base:
-                scores = {0: results.base[domain]["bleu"]} | scores
+    chart, places = panels(job.domains, "round", "BLEU")
+    for place, domain in zip(places, job.domains, strict=True):
+        for outcome in outcomes:
+            scores = {n: each[domain] for n, each in _by_stage(outcome).items() if domain in each}
+            kept = {row["stage"] for row in outcome.finals if row["domain"] == domain}
+            if domain in job.base:
+                scores = {0: job.base[domain]["bleu"]} | scores
             chart.add_scatter(
                 x=list(scores),
                 y=[round(each, 2) for each in scores.values()],
-                name=label(route.method),
-                legendgroup=label(route.method),
+                name=label(outcome.method),
+                legendgroup=label(outcome.method),
                 showlegend=place is places[0],
-                line_color=colour_of(route.method, results.methods),
+                line_color=colour_of(outcome.method, job.methods),
                 marker_size=[13 if stage in kept else 6 for stage in scores],
                 marker_opacity=1,
                 **place,
             )
     caption = "A large dot is the round that was kept" + ", and 0 is the base model" * bool(
-        results.base
+        job.base
     )
     chart.update_xaxes(dtick=1).update_layout(showlegend=True)
     return Section("BLEU by round", charts=[Chart(caption, chart, is_wide=True)])
 
 
-def every_score(results: Results) -> Section | None:
-    if not results.rows:
-        return None
+def every_score(job: JobScores) -> Section:
     columns = ["method", "order", "seed", "stage", "domain", "BLEU", "chrF"]
     rows = [
         [
             row["method"],
             " > ".join(row["order"]),
-            number(row.get("seed"), "d"),
+            Number(row["seed"], "d"),
             Number(row["stage"], "d"),
             row["domain"],
             Number(row["bleu"]),
             Number(row["chrf"]),
         ]
-        for row in results.rows
+        for row in job.rows
     ]
     table = Table("scores", columns, rows)
     return Section("Every score", table=table, is_table_shown=len(rows) <= MOST_ROWS_SHOWN)

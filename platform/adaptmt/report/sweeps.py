@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from adaptmt.report.results import old_and_new
+from adaptmt.report.job_scores import old_and_new
 from adaptmt.report.section import COLOURS, GREY, Chart, Section, figure, label, named_ticks, panels
 from adaptmt.report.tables import Cell, Number, Table, number
 from adaptmt.sweeps.trials import METRICS, Record, Trial, text_of
@@ -19,7 +19,7 @@ MARKERS = {
 def section(record: Record, name: str) -> Section:
     text = f"Trials: {record.tally}. All scores are {METRICS[record.metric]} on dev."
     if record.screened:
-        text += f" {record.screened} settings of retrieval were screened before any was decoded."
+        text += f" {record.screened} settings of retrieval were ranked before any was decoded."
     if any(trial.status == "stopped" for trial in record.trials):
         text += " A stopped trial has the scores of its last check, part of the way through."
     found = Section(f"Sweep: {record.name}", text, table=_table(record, name))
@@ -75,7 +75,7 @@ def _by_key(record: Record) -> list[Chart]:
 
 
 def _trade_off(record: Record) -> list[Chart]:
-    """Such as across alpha and beta."""
+    """Draw the old domains against the new one, as across alpha and beta."""
     points = [(x, point) for x in record.trials if (point := old_and_new(x.scores, x.order))]
     orders = {tuple(trial.order) for trial, _ in points} | {tuple(record.ranked[0].order)}
     if len(points) < 2 or len(orders) > 1:
@@ -105,7 +105,7 @@ def _trade_off(record: Record) -> list[Chart]:
 
 def _table(record: Record, name: str) -> Table:
     def setting(trial: Trial, key: str) -> Cell:
-        value = trial.settings.get(key, "")  # screening has chosen nothing for a stopped trial
+        value = trial.settings.get(key, "")  # a stopped trial has no settings of retrieval
         return Number(value, "") if _is_number(value) else text_of(key, value)
 
     domains = list(dict.fromkeys(domain for trial in record.trials for domain in trial.scores))

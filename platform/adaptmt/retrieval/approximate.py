@@ -38,7 +38,7 @@ def lists_for(size: int) -> int:
 
 
 def kind_for(size: int, dimensions: int, on_gpu: bool) -> str:
-    """In the words of FAISS's index factory."""
+    """Describe the index for this many keys, in the words of FAISS's index factory."""
     if size <= MAX_SCALAR_KEYS:
         return f"IVF{lists_for(size)},SQ8"
     # The rotation shares the variance among the code's parts. A CPU scans 4-bit parts in its
@@ -119,7 +119,7 @@ class ApproximateIndex:
             self._loaded = None
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """As the exact search, but a neighbour that was not found is infinitely far."""
+        """Search as `ExactIndex` does, but a neighbour that was not found is infinitely far."""
         self._faiss.omp_set_num_threads(torch.get_num_threads())  # a fork has only one
         found = self._index.search(queries.float().cpu().numpy(), k)
         distances, ids = (torch.from_numpy(each).to(queries.device) for each in found)

@@ -14,15 +14,13 @@ from adaptmt.models.model import Model
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.mixing import Mixing
 from adaptmt.retrieval.tensor_files import require_sound
-from adaptmt.storage.access import fetched
 from adaptmt.storage.files import read_manifest, write_json
-from adaptmt.storage.folder import within
+from adaptmt.storage.location import Location, locate, within
 from adaptmt.storage.paths import exists, is_file
-from adaptmt.storage.places import copies_above, located
 
 FORMAT = 3
 MANIFEST = "datastore.json"
-WORK = ".building"  # a step store, kept until a new datastore is whole
+WORK = ".building"  # an artifact store, kept until a new datastore is whole
 FILES = "index", "space", "gate"
 BY_SHARD = {"shards": "", "sources": ".safetensors", "codes": ".safetensors"}  # with their endings
 
@@ -52,7 +50,7 @@ class Datastore:
     shards: tuple[Path, ...]
     origins: tuple[Origin, ...]
     index: Path | None = None  # None where exact search is quick enough
-    mixing: Mixing | None = None  # a fitted store has this, or else a gate
+    mixing: Mixing | None = None  # a fitted datastore has this, or else a gate
     index_report: IndexReport | None = None
     space: Path | None = None
     gate: Path | None = None
@@ -71,7 +69,7 @@ class Datastore:
                 stored = from_format_2(stored)
             paths: dict[str, Any] = {x: stored[x] and (folder / stored[x]).resolve() for x in FILES}
             paths |= {x: tuple((folder / each).resolve() for each in stored[x]) for x in BY_SHARD}
-            store = cls(
+            datastore = cls(
                 **{key: stored[key] for key in ("model", "fingerprint", "src", "tgt", "size")},
                 origins=tuple(Origin(**each) for each in stored["origins"]),
                 mixing=stored["mixing"] and Mixing.from_json(stored["mixing"]),
@@ -80,10 +78,10 @@ class Datastore:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedError(f"{folder / MANIFEST} is damaged: {error!r}") from None
-        is_sound = len(store.origins) == len(store.shards)
-        is_sound &= len(set(store.paths)) == len(store.paths)
+        is_sound = len(datastore.origins) == len(datastore.shards)
+        is_sound &= len(set(datastore.paths)) == len(datastore.paths)
         require_sound(is_sound, folder / MANIFEST, "its list of files")
-        return store
+        return datastore
 
     @property
     def paths(self) -> list[Path]:
@@ -130,7 +128,7 @@ class Datastore:
         """Keys mean nothing to other weights, and retrieval with them would go wrong quietly."""
         src, tgt = model.tokenizer.src, model.tokenizer.tgt
         self.check_direction(src, tgt, folder)
-        options = {"model": model.source.name, "src": src, "tgt": tgt, "data": str(folder)}
+        options = {"model": model.source.pinned_name, "src": src, "tgt": tgt, "data": str(folder)}
         options["out"] = f"{folder.resolve().name}-rebuilt"
         command = " ".join(f"--{name} {shlex.quote(value)}" for name, value in options.items())
         require(
@@ -151,10 +149,13 @@ def numbered(folder: Path, kind: str, count: int) -> tuple[Path, ...]:
     return tuple(folder / kind / f"{number:05}{BY_SHARD[kind]}" for number in range(count))
 
 
-def fetched_store(place: Path) -> Path:
-    """The folder of a datastore that may be in S3, with all that it points to."""
-    folder = located(place)
-    if copies_above(folder):
-        store = Datastore.open(fetched(folder / MANIFEST).parent)
-        fetched(os.path.commonpath([folder, *store.paths]), within(store.paths))
-    return folder
+def fetched_datastore(place: Path | Location) -> Path:
+    """Return the local folder of a datastore, having fetched all that it points to."""
+    folder = locate(place)
+    if folder.is_remote:
+        paths = Datastore.open((folder / MANIFEST).fetch().parent).paths
+        keys = [
+            Path(os.path.normpath(folder.path / os.path.relpath(x, folder.local))) for x in paths
+        ]
+        folder.at(Path(os.path.commonpath([folder.path, *keys]))).fetch(within(keys))
+    return folder.local

@@ -42,103 +42,114 @@ def add_pairs(
     folder: Path, translator: Translator, pairs: Sequence[Pair], file: str | None = None
 ) -> tuple[int, int]:
     """Return how many were added, and how many were too long. Adding them again does nothing."""
-    with _opened(folder) as store:
-        store.check(translator.model, folder)
-        origin, current, fresh = Origin(file, post_edit=True, real=True), _post_edits(store), []
+    with _opened(folder) as datastore:
+        datastore.check(translator.model, folder)
+        origin, current, fresh = Origin(file, post_edit=True, real=True), _post_edits(datastore), []
         for source, target in pairs:
             if current.get(source) != (target, origin):
                 current[source] = target, origin
                 fresh.append((source, target))
         fitting = [fresh[index] for index in translator.tokenizer.encode_pairs(fresh)]
         if fitting:
-            store = _split_by_shard(folder, store)
+            datastore = _split_by_shard(folder, datastore)
             for some in batched(fitting, PAIRS_A_SHARD):
-                store = _with_shard(folder, store, translator, some, origin)
-            _commit(folder, store)
+                datastore = _with_shard(folder, datastore, translator, some, origin)
+            _commit(folder, datastore)
         return len(fitting), len(fresh) - len(fitting)
 
 
 def remove_pairs(folder: Path, unwanted: Callable[[Pair, Origin], bool]) -> int:
     """Return how many were removed."""
-    with _opened(folder) as store:
+    with _opened(folder) as datastore:
         masks = [
             torch.tensor([not unwanted(pair, origin) for pair in shard.read_pairs(each)]).bool()
-            for each, origin in zip(store.shards, store.origins, strict=True)
+            for each, origin in zip(datastore.shards, datastore.origins, strict=True)
         ]
         count = sum(int((~kept).sum()) for kept in masks)
         if count:
-            store = _split_by_shard(folder, store)
+            datastore = _split_by_shard(folder, datastore)
             for number, kept in reversed(list(enumerate(masks))):
-                store = store if kept.all() else _with_only(folder, store, number, kept)
-            _commit(folder, store)
+                datastore = datastore if kept.all() else _with_only(folder, datastore, number, kept)
+            _commit(folder, datastore)
         return count
 
 
-def _post_edits(store: Datastore) -> dict[str, tuple[str, Origin]]:
+def _post_edits(datastore: Datastore) -> dict[str, tuple[str, Origin]]:
     """Return the newest added translation of each source."""
     return {
         source: (target, origin)
-        for folder, origin in zip(store.shards, store.origins, strict=True)
+        for folder, origin in zip(datastore.shards, datastore.origins, strict=True)
         if origin.post_edit
         for source, target in shard.read_pairs(folder)
     }
 
 
 def _with_shard(
-    folder: Path, store: Datastore, translator: Translator, pairs: Sequence[Pair], origin: Origin
+    folder: Path,
+    datastore: Datastore,
+    translator: Translator,
+    pairs: Sequence[Pair],
+    origin: Origin,
 ) -> Datastore:
     shard.write(new := _new_path(folder, "shards"), translator, pairs)
-    if store.sources or not store.shards:
+    if datastore.sources or not datastore.shards:
         Sources.in_shard(new, translator.tokenizer).save(path := _new_path(folder, "sources"))
-        store = replace(store, sources=(*store.sources, path))
-    if store.index:
-        keys = indexing.chunks_of([new], transform_of(store.space, CPU))
-        indexing.write_codes(path := _new_path(folder, "codes"), Quantizer.load(store.index), keys)
-        store = replace(store, codes=(*store.codes, path))
-    return replace(store, shards=(*store.shards, new), origins=(*store.origins, origin))
+        datastore = replace(datastore, sources=(*datastore.sources, path))
+    if datastore.index:
+        keys = indexing.chunks_of([new], transform_of(datastore.space, CPU))
+        indexing.write_codes(
+            path := _new_path(folder, "codes"), Quantizer.load(datastore.index), keys
+        )
+        datastore = replace(datastore, codes=(*datastore.codes, path))
+    return replace(datastore, shards=(*datastore.shards, new), origins=(*datastore.origins, origin))
 
 
-def _with_only(folder: Path, store: Datastore, number: int, kept: Tensor) -> Datastore:
+def _with_only(folder: Path, datastore: Datastore, number: int, kept: Tensor) -> Datastore:
     """Replace a shard by one with the pairs where `kept` is true, or by none if there are none."""
-    fields = {name: list(getattr(store, name)) for name in ("origins", *BY_SHARD)}
+    fields = {name: list(getattr(datastore, name)) for name in ("origins", *BY_SHARD)}
     if kept.any():
-        new, old = {name: _new_path(folder, name) for name in BY_SHARD}, store.shards[number]
+        new, old = {name: _new_path(folder, name) for name in BY_SHARD}, datastore.shards[number]
         shard.write_part(new["shards"], old, kept)
-        if store.sources:
-            Sources.load(store.sources[number]).only(kept).save(new["sources"])
-        if store.codes:
+        if datastore.sources:
+            Sources.load(datastore.sources[number]).only(kept).save(new["sources"])
+        if datastore.codes:
             by_token = kept.repeat_interleave(shard.read(old, "lengths"))
-            codes = read_tensor(store.codes[number], "codes")[by_token]
+            codes = read_tensor(datastore.codes[number], "codes")[by_token]
             write_tensors(new["codes"], {"codes": codes})
     for name, values in fields.items():
         if values and not kept.any():
             del values[number]
         elif values and name in BY_SHARD:
             values[number] = new[name]
-    return replace(store, **{name: tuple(values) for name, values in fields.items()})  # type: ignore[arg-type]
+    return replace(datastore, **{name: tuple(values) for name, values in fields.items()})  # type: ignore[arg-type]
 
 
-def _split_by_shard(folder: Path, store: Datastore) -> Datastore:
+def _split_by_shard(folder: Path, datastore: Datastore) -> Datastore:
     """Format 2 has one file of all the sources, and one of all the codes, which is dropped here."""
-    if store.sources and len(store.sources) != len(store.shards):
-        whole = Sources.load(*store.sources)
-        counts, paths = map(shard.count_pairs, store.shards), _new_paths(folder, "sources", store)
+    if datastore.sources and len(datastore.sources) != len(datastore.shards):
+        whole = Sources.load(*datastore.sources)
+        counts, paths = (
+            map(shard.count_pairs, datastore.shards),
+            _new_paths(folder, "sources", datastore),
+        )
         for sources, path in zip(whole.split(list(counts)), paths, strict=True):
             sources.save(path)
-        store = replace(store, sources=paths)
-    return store if store.codes else replace(store, index=None)
+        datastore = replace(datastore, sources=paths)
+    return datastore if datastore.codes else replace(datastore, index=None)
 
 
-def _commit(folder: Path, store: Datastore) -> None:
-    store = replace(store, size=shard.count_keys(store.shards))
-    report = store.index_report
-    if store.size <= indexing.MAX_EXACT_KEYS:
-        store = replace(store, index=None, codes=(), index_report=None)
-    elif not (store.index and report) or store.size > OUTGROWN * report.keys:
+def _commit(folder: Path, datastore: Datastore) -> None:
+    datastore = replace(datastore, size=shard.count_keys(datastore.shards))
+    report = datastore.index_report
+    if datastore.size <= indexing.MAX_EXACT_KEYS:
+        datastore = replace(datastore, index=None, codes=(), index_report=None)
+    elif not (datastore.index and report) or datastore.size > OUTGROWN * report.keys:
         index = folder.resolve() / f"index-{uuid.uuid4().hex[:8]}.faiss"
-        sample = indexing.sample_of(store.shards, store.size)
-        store = indexing.indexed(store, sample, index, _new_paths(folder, "codes", store))
-    store.save(folder)
+        sample = indexing.sample_of(datastore.shards, datastore.size)
+        datastore = indexing.indexed(
+            datastore, sample, index, _new_paths(folder, "codes", datastore)
+        )
+    datastore.save(folder)
 
 
 @contextmanager
@@ -151,10 +162,10 @@ def _opened(folder: Path) -> Iterator[Datastore]:
     with exclusively(folder / ".lock", f"another command is editing {folder}. Wait for it."):
         # Only the strict way reports a fault of the disk, after which no two paths would be equal.
         folder = folder.resolve(strict=True)
-        store, spared = Datastore.open(folder), _our_files(folder)
-        store.require_whole(folder)
+        datastore, spared = Datastore.open(folder), _our_files(folder)
+        datastore.require_whole(folder)
         try:
-            yield store
+            yield datastore
             spared = set()
         finally:
             for path in _our_files(folder) - spared - set(Datastore.open(folder).paths):
@@ -175,5 +186,5 @@ def _new_path(folder: Path, kind: str) -> Path:
     return folder.resolve() / kind / f"{uuid.uuid4().hex[:8]}{BY_SHARD[kind]}"
 
 
-def _new_paths(folder: Path, kind: str, store: Datastore) -> tuple[Path, ...]:
-    return tuple(_new_path(folder, kind) for _ in store.shards)
+def _new_paths(folder: Path, kind: str, datastore: Datastore) -> tuple[Path, ...]:
+    return tuple(_new_path(folder, kind) for _ in datastore.shards)

@@ -1,4 +1,4 @@
-"""Exact search in torch: the index of small stores and of a GPU, and the others' oracle."""
+"""Exact search in torch: the index of small datastores and of a GPU, and the others' oracle."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ class ExactIndex:
         self._offsets = -torch.linalg.vector_norm(self.keys, dim=1).square()
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """Squared L2 distances, nearest first, and the keys' ids: both [queries, k].
+        """Return squared L2 distances, nearest first, and the keys' ids: both [queries, k].
 
         With fewer than k keys, there are as many columns as keys.
         """

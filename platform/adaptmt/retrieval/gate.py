@@ -38,7 +38,7 @@ class Likeness(NamedTuple):
 def evidence(
     found: Neighbours, likeness: Likeness, log_probs: Tensor, confidence: Tensor, eos: int
 ) -> Tensor:
-    """[queries, k, FEATURES]: all that the gate is told about each neighbour.
+    """Return all that the gate is told about each neighbour, as [queries, k, FEATURES].
 
     `log_probs` is the model's for each neighbour's token, and `confidence` its highest one.
     """
@@ -90,7 +90,7 @@ class Gate(nn.Module):
         write_tensors(path, self.state_dict())
 
     def forward(self, evidence: Tensor, missing: Tensor) -> Tensor:
-        """[queries, k]: each neighbour's log odds against the model."""
+        """Return each neighbour's log odds against the model, as [queries, k]."""
         x = (evidence - self.mean) / self.spread
         learnt = self.direct(x) + self.output(functional.silu(self.hidden(x)))
         return (FIRST_LOG_ODDS + learnt[..., 0]).masked_fill(missing, -torch.inf)

@@ -67,7 +67,7 @@ class _Observations(NamedTuple):
 def fit_gate(
     translator: Translator, retriever: Retriever, dev: Sequence[Pair], settings: GateSettings
 ) -> tuple[Gate, dict[str, Any]]:
-    """The gate, and how it does on the sentences that were held back from its training."""
+    """Return a gate, and how it does on the sentences that were held back from its training."""
     tokenizer = translator.tokenizer
     cases = [_Case(each) for each in tokenizer.encode_pairs(dev).values()]
     dev_pairs = len(cases)
@@ -87,7 +87,7 @@ def fit_gate(
         low = high = math.inf
     repeats = tokenizer.encode_pairs(_sample(retriever, REPEATS, "repeats")).values()
     new = len(cases)
-    # However small the store, some must be trained on and some held back.
+    # However small the datastore, some must be trained on and some held back.
     cases += map(_Case, islice(cycle(repeats), max(len(repeats), HELD_BACK_EVERY)))
 
     chunks = _observe(translator, retriever, cases, settings.k)
@@ -122,7 +122,7 @@ def _stored(retriever: Retriever) -> Iterator[Pair]:
 
 
 def _twins(retriever: Retriever, pairs: Sequence[Pair]) -> list[list[int]]:
-    """For each pair, the stored ones with its source or its target, which would give it away."""
+    """Return for each pair the stored ones with its source or target, which give it away."""
     wanted, found = {side for pair in pairs for side in enumerate(pair)}, defaultdict(set)
     for number, pair in enumerate(_stored(retriever)):
         for side in wanted.intersection(enumerate(pair)):
@@ -153,7 +153,7 @@ def _observe(
 
 @torch.enable_grad()
 def _train(gate: Gate, training: _Observations, held_back: _Observations) -> Gate:
-    """Stops when the held-back sentences stop gaining, so a few sentences cannot mislead it."""
+    """Stop when the held-back sentences stop gaining, so that a few cannot mislead it."""
     gate.mean.copy_(training.evidence.mean((0, 1)))
     gate.spread.copy_(training.evidence.std((0, 1), correction=0).clamp(min=0.1))
     optimizer = torch.optim.AdamW(gate.parameters(), weight_decay=WEIGHT_DECAY, fused=True)

@@ -34,22 +34,24 @@ def gather(shards: Sequence[Path], model: Model, folder: Path, gated: bool = Fal
     """Return a datastore over the shards, and write what else it needs into `folder`."""
     size, tokenizer = shard.count_keys(shards), model.tokenizer
     require(size > 0, "a datastore would be empty: every pair is too long for the model.")
-    names = model.source.name, model.fingerprint, tokenizer.src, tokenizer.tgt
+    names = model.source.pinned_name, model.fingerprint, tokenizer.src, tokenizer.tgt
     sources = numbered(folder, "sources", len(shards))
     for each, path in zip(shards, sources, strict=True):
         Sources.in_shard(each, tokenizer).save(path)
-    store = Datastore(*names, size, tuple(shards), (Origin(),) * len(shards), sources=sources)
+    datastore = Datastore(*names, size, tuple(shards), (Origin(),) * len(shards), sources=sources)
     sample = sample_of(shards, size)
     if gated:
         LdaProjection.fit(*sample).save(space := folder / "space.safetensors")
-        store = replace(store, space=space)
+        datastore = replace(datastore, space=space)
     if size <= MAX_EXACT_KEYS:
-        return store
-    return indexed(store, sample, folder / "index.faiss", numbered(folder, "codes", len(shards)))
+        return datastore
+    return indexed(
+        datastore, sample, folder / "index.faiss", numbered(folder, "codes", len(shards))
+    )
 
 
 def sample_of(shards: Sequence[Path], size: int) -> Sample:
-    """Enough keys to train on, from every shard."""
+    """Return enough keys to train on, from every shard."""
     wanted = approximate.lists_for(size) * approximate.TRAINING_KEYS_A_LIST
     wanted = size if size <= MAX_EXACT_KEYS else wanted
     generator, keys, tokens = torch.Generator().manual_seed(0), [], []
@@ -71,36 +73,40 @@ def write_codes(path: Path, quantizer: Quantizer, chunks: Iterable[Tensor]) -> N
     write_tensors(path, {"codes": torch.cat([quantizer.encode(each) for each in chunks])})
 
 
-def indexed(store: Datastore, sample: Sample, index: Path, codes: tuple[Path, ...]) -> Datastore:
+def indexed(
+    datastore: Datastore, sample: Sample, index: Path, codes: tuple[Path, ...]
+) -> Datastore:
     """Return the datastore with a new index, which is written to these paths.
 
     Recall is measured on the way, for stored keys, each leaving itself out.
     """
-    device, transform = default_device(), transform_of(store.space, torch.device("cpu"))
+    device, transform = default_device(), transform_of(datastore.space, torch.device("cpu"))
     training = transform(sample.keys)
-    kind = approximate.kind_for(store.size, training.size(1), approximate.has_gpu(device))
+    kind = approximate.kind_for(datastore.size, training.size(1), approximate.has_gpu(device))
     quantizer = Quantizer.trained(kind, training, device)
     quantizer.save(index)
     del training
-    own = torch.randint(store.size, (RECALL_QUERIES,), generator=torch.Generator().manual_seed(1))
+    own = torch.randint(
+        datastore.size, (RECALL_QUERIES,), generator=torch.Generator().manual_seed(1)
+    )
     own = own.sort().values
-    queries = transform(_keys_at(store.shards, own))
+    queries = transform(_keys_at(datastore.shards, own))
     exact = ExactStream(queries, RECALL_K + 1)
 
     def searched(keys: Tensor) -> Tensor:
         exact.add(keys)
         return keys
 
-    for each, path in zip(store.shards, codes, strict=True):
+    for each, path in zip(datastore.shards, codes, strict=True):
         write_codes(path, quantizer, map(searched, chunks_of([each], transform)))
     _, ids = ApproximateIndex(index, codes, device).search(queries, RECALL_K + 1)
     recall = (exact.ids[:, :, None] == ids[:, None]).any(-1)[exact.ids != own[:, None]]
-    report = IndexReport(kind, store.size, RECALL_K, round(float(recall.float().mean()), 4))
-    return replace(store, index=index, codes=codes, index_report=report)
+    report = IndexReport(kind, datastore.size, RECALL_K, round(float(recall.float().mean()), 4))
+    return replace(datastore, index=index, codes=codes, index_report=report)
 
 
 def _keys_at(shards: Sequence[Path], ids: Tensor) -> Tensor:
-    """The ids are sorted."""
+    """Return the keys with these ids, which are sorted."""
     found, start = [], 0
     for each in shards:
         keys = shard.mapped_keys(each)

@@ -1,4 +1,4 @@
-"""Screening tau and lambda by the likelihood of dev references, with one retrieval.
+"""Searching for tau and lambda by the likelihood of dev references, with one retrieval.
 
 Published values do not carry over, because tau has to follow the scale of a model's keys.
 """
@@ -31,10 +31,10 @@ class FitSettings:
 
 
 @torch.inference_mode()
-def screen(
+def likeliest(
     translator: Translator, retriever: Retriever, dev: Sequence[Pair], settings: FitSettings
 ) -> list[Mixing]:
-    """The likeliest lambda and the next ones up, each at its likeliest tau.
+    """Return the likeliest lambda and the next ones up, each at its likeliest tau.
 
     Likelihood charges for lambda at every token where retrieval is wrong, but search suffers only
     where the choice changes. So the best BLEU tends to lie at a higher lambda.
@@ -42,23 +42,23 @@ def screen(
     found = _Retrieved(translator, retriever, dev, settings.k)
     lambdas = LAMBDAS if settings.lambda_ is None else [settings.lambda_]
     best = [found.mixing(settings, lambda_) for lambda_ in lambdas]
-    likeliest = best.index(max(best, key=found.likelihood))
-    first = min(likeliest, max(len(best) - settings.candidates, 0))
+    peak = best.index(max(best, key=found.likelihood))
+    first = min(peak, max(len(best) - settings.candidates, 0))
     return best[first : first + settings.candidates]
 
 
-class Promise(NamedTuple):
+class GridScore(NamedTuple):
     likelihood: float  # the mean log-probability of a token of the references
     accuracy: float  # the share of those tokens that are the likeliest
 
 
 @torch.inference_mode()
-def promise(
+def score_grid(
     translator: Translator, retriever: Retriever, dev: Sequence[Pair], grid: Sequence[FitSettings]
-) -> list[Promise]:
+) -> list[GridScore]:
     found = _Retrieved(translator, retriever, dev, max(each.k for each in grid))
     mixings = (found.mixing(each, each.lambda_ or 0.0) for each in grid)
-    return [Promise(found.likelihood(each), found.accuracy(each)) for each in mixings]
+    return [GridScore(found.likelihood(each), found.accuracy(each)) for each in mixings]
 
 
 class _Retrieved:
@@ -88,7 +88,7 @@ class _Retrieved:
         self.taus = [float(f"{scale * factor:.3g}") for factor in TAU_FACTORS]
 
     def mixing(self, settings: FitSettings, lambda_: float) -> Mixing:
-        """At the likeliest tau, unless one is set."""
+        """Return the mixing with this lambda and the likeliest tau, unless a tau is set."""
         if settings.tau:
             return Mixing(settings.k, settings.tau, lambda_)
         return max((Mixing(settings.k, tau, lambda_) for tau in self.taus), key=self.likelihood)

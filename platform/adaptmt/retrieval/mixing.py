@@ -20,7 +20,7 @@ class Mixing:
     lambda_: float
 
     def log_odds(self, distances: Tensor) -> Tensor:
-        """[queries, k]. A neighbour that was not found has no odds."""
+        """Return [queries, k]. A neighbour that was not found has no odds."""
         total = math.log(self.lambda_ / (1 - self.lambda_)) if self.lambda_ else -math.inf
         votes = (-distances / self.tau).log_softmax(-1)
         return (total + votes).masked_fill(distances.isinf(), -torch.inf)
@@ -34,19 +34,19 @@ class Mixing:
 
 
 def log_shares(log_odds: Tensor) -> tuple[Tensor, Tensor]:
-    """The model's share of the mixture [queries, 1], and each neighbour's [queries, k]."""
+    """Return the model's share of the mixture [queries, 1], and each neighbour's [queries, k]."""
     shares = functional.pad(log_odds, (1, 0)).log_softmax(-1)
     return shares[:, :1], shares[:, 1:]
 
 
 def by_token(weights: Tensor, tokens: Tensor) -> Tensor:
-    """[queries, k, n]: for each neighbour, the sum of `weights` over those with its token."""
+    """Sum `weights` for each neighbour over those with its token, as [queries, k, n]."""
     as_floats = tokens.to(weights.dtype)  # they hold any token exactly, and compare faster
     return as_floats[:, :, None].repeat(1, 1, tokens.size(1)).eq_(as_floats[:, None]) @ weights
 
 
 def mix(log_probs: Tensor, tokens: Tensor, log_odds: Tensor) -> Tensor:
-    """log((1 - lambda) * model + lambda * retrieved), written over `log_probs`."""
+    """Write log((1 - lambda) * model + lambda * retrieved) over `log_probs`."""
     model, neighbours = log_shares(log_odds)
     log_probs += model
     # Only the neighbours' tokens gain anything, so the rest stay in log space.
@@ -55,7 +55,7 @@ def mix(log_probs: Tensor, tokens: Tensor, log_odds: Tensor) -> Tensor:
 
 
 def contributions(by_model: Tensor, correct: Tensor, log_odds: Tensor) -> Tensor:
-    """[queries, 1 + k]: the log of what the model and each neighbour give to one token.
+    """Return the log of what the model and each neighbour give a token: [queries, 1 + k].
 
     `by_model` is that token's log-probability, and `correct` says which neighbours have it.
     """

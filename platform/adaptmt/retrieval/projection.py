@@ -1,4 +1,4 @@
-"""The space in which a gated store compares keys.
+"""The LDA projection, after which a gated datastore compares keys.
 
 A few directions carry most of the variance of decoder states, and say little about the next token.
 Plain L2 sees hardly anything else. So keys are scaled by how much those of one token vary (linear
@@ -16,7 +16,7 @@ from torch.nn import functional
 from adaptmt.retrieval.tensor_files import read_tensor, require_sound, write_tensors
 
 DIMENSIONS = 256
-PRIOR_KEYS = 128  # until a store has more than these, directions are scaled nearly alike
+PRIOR_KEYS = 128  # until a datastore has more, directions are scaled nearly alike
 MAX_DISTANCE = 4.0  # squared, between unit vectors
 
 Transform = Callable[[Tensor], Tensor]
@@ -54,7 +54,7 @@ class LdaProjection:
 
 
 def as_stored(states: Tensor) -> Tensor:
-    """What stands for a `Space` where lambda is fixed, as in the papers."""
+    """Leave keys unprojected, as the papers do where lambda is fixed."""
     return states.float()
 
 

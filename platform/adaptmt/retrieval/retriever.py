@@ -43,14 +43,14 @@ class Retriever:
         self._index = self._load_index()
 
     def _load_index(self) -> ExactIndex | ApproximateIndex:
-        store = self.datastore
-        chunks = (each.to(self.device) for each in chunks_of(store.shards, self._transform))
-        if not store.index:
+        datastore = self.datastore
+        chunks = (each.to(self.device) for each in chunks_of(datastore.shards, self._transform))
+        if not datastore.index:
             return ExactIndex(torch.cat(list(chunks)))
-        if store.space and store.size <= MAX_SCANNED_KEYS[self.device.type]:
+        if datastore.space and datastore.size <= MAX_SCANNED_KEYS[self.device.type]:
             return ExactIndex(torch.cat([each.half() for each in chunks]), torch.float16)
-        index = ApproximateIndex(store.index, store.codes, self.device)
-        require_sound(index.size == len(self.values), store.index, "the number of keys")
+        index = ApproximateIndex(datastore.index, datastore.codes, self.device)
+        require_sound(index.size == len(self.values), datastore.index, "the number of keys")
         return index
 
     @cached_property
@@ -74,10 +74,10 @@ class Retriever:
         return Neighbours(distances, ids, self.values[ids].long())
 
     def pairs_of(self, ids: Tensor) -> Tensor:
-        """The number of the pair that each key came from, counted over all the shards."""
+        """Return the number of the pair that each key came from, counted over all the shards."""
         return self._pairs[ids].long()
 
     def tokens_before(self, ids: Tensor, count: int) -> Tensor:
-        """[..., count], latest first. An end of sentence comes before each pair's first token."""
+        """Return [..., count], latest first. Each pair follows an end of sentence."""
         steps = torch.arange(1, count + 1, device=ids.device)
         return self.values.take((ids[..., None] - steps).clamp(min=-1))

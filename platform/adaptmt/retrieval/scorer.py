@@ -25,7 +25,7 @@ PLAUSIBLE_DIGIT = -2.0  # a model copies numbers well, so no neighbour can bring
 
 
 class Votes(NamedTuple):
-    """One store's neighbours. The tensors are [queries, k]."""
+    """One datastore's neighbours. The tensors are [queries, k]."""
 
     retriever: Retriever
     ids: Tensor
@@ -36,15 +36,15 @@ class Votes(NamedTuple):
 @dataclass(frozen=True)
 class RetrievalScorer:
     translator: Translator
-    stores: Sequence[tuple[Retriever, Mixing | Gate]]
+    datastores: Sequence[tuple[Retriever, Mixing | Gate]]
     cautious: bool = False  # for a second try
 
     def __post_init__(self) -> None:
-        if self.stores:  # or each forked process would work these out again
+        if self.datastores:  # or each forked process would work these out again
             _ = self.translator.tokenizer.source_ranks, self.translator.tokenizer.digit_tokens
 
     def __call__(self, sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
-        if not self.stores:
+        if not self.datastores:
             return self.translator.scorer(sources)
         poll = Poll(self, sources)
 
@@ -65,7 +65,7 @@ def weigher_of(datastore: Datastore, device: torch.device) -> Mixing | Gate:
 
 
 def pooled(votes: Sequence[Votes]) -> tuple[Tensor, Tensor]:
-    """The tokens and the log odds of every store, side by side."""
+    """Return the tokens and the log odds of every datastore, side by side."""
     return torch.cat([x.tokens for x in votes], 1), torch.cat([x.log_odds for x in votes], 1)
 
 
@@ -76,20 +76,27 @@ def _digit_mask(translator: Translator) -> Tensor:
 
 
 class Poll:
-    """Asks the stores about one batch of sources."""
+    """It asks the datastores about one batch of sources."""
 
     def __init__(self, scorer: RetrievalScorer, sources: Sequence[Tokens]) -> None:
-        translator, stores = scorer.translator, scorer.stores
+        translator, datastores = scorer.translator, scorer.datastores
         self._translator, self._cautious = translator, scorer.cautious
         self._has_digit = _digit_mask(translator)
         sentences = [translator.tokenizer.without_signals(each) for each in sources]
         self._signatures = signatures(sentences).to(translator.device)
-        self._fixed = [(store, each) for store, each in stores if isinstance(each, Mixing)]
-        self._gated = [(store, each) for store, each in stores if isinstance(each, Gate)]
+        self._fixed = [
+            (datastore, each) for datastore, each in datastores if isinstance(each, Mixing)
+        ]
+        self._gated = [
+            (datastore, each) for datastore, each in datastores if isinstance(each, Gate)
+        ]
         ranks = translator.tokenizer.source_ranks
-        known = [(store.sources, gate.bounds(store.sources, ranks)) for store, gate in self._gated]
+        known = [
+            (datastore.sources, gate.bounds(datastore.sources, ranks))
+            for datastore, gate in self._gated
+        ]
         trusted = [trust(known, ranks, *x) for x in zip(sentences, self._signatures, strict=True)]
-        self._trust = torch.tensor(trusted, device=translator.device)  # [sentences, stores]
+        self._trust = torch.tensor(trusted, device=translator.device)  # [sentences, datastores]
 
     def __call__(self, queries: Queries, log_probs: Tensor) -> list[Votes]:
         votes = self._fixed_votes(queries.states) + self._gated_votes(queries, log_probs)
@@ -104,29 +111,29 @@ class Poll:
         """These cannot back off, so each token is left to the one that holds its nearest key."""
         if not any(mixing.lambda_ for _, mixing in self._fixed):
             return []
-        found = [store.search(states, mixing.k) for store, mixing in self._fixed]
+        found = [datastore.search(states, mixing.k) for datastore, mixing in self._fixed]
         winner, votes = torch.stack([each.distances[:, 0] for each in found]).argmin(0), []
-        for number, ((store, mixing), each) in enumerate(zip(self._fixed, found, strict=True)):
+        for number, ((datastore, mixing), each) in enumerate(zip(self._fixed, found, strict=True)):
             distances = each.distances.masked_fill((winner != number)[:, None], torch.inf)
-            votes.append(Votes(store, each.ids, each.tokens, mixing.log_odds(distances)))
+            votes.append(Votes(datastore, each.ids, each.tokens, mixing.log_odds(distances)))
         return votes
 
     def _gated_votes(self, queries: Queries, log_probs: Tensor) -> list[Votes]:
         votes, confidence, new = list[Votes](), None, log_probs.new_zeros(len(log_probs))
-        for number, (store, gate) in enumerate(self._gated):
+        for number, (datastore, gate) in enumerate(self._gated):
             trusted = self._trust[queries.sentences, number]
             rows = trusted.nonzero()[:, 0]
             if not len(rows):
                 continue
             confidence = log_probs.amax(1) if confidence is None else confidence
             states, prefixes, sentences = (each[rows] for each in queries)
-            found = store.search(states, int(gate.k))
-            likeness = Likeness.of(store, found, prefixes, self._signatures[sentences])
+            found = datastore.search(states, int(gate.k))
+            likeness = Likeness.of(datastore, found, prefixes, self._signatures[sentences])
             by_model = log_probs[rows[:, None], found.tokens]
-            told = evidence(found, likeness, by_model, confidence[rows], store.eos)
+            told = evidence(found, likeness, by_model, confidence[rows], datastore.eos)
             log_odds = gate(told, found.distances.isinf()) + trusted[rows, None].log()
             here = new_probability(
-                self._translator, store, found, likeness, log_odds, log_probs, rows
+                self._translator, datastore, found, likeness, log_odds, log_probs, rows
             )
             new = torch.maximum(new, here)
             log_odds.masked_fill_(
@@ -135,7 +142,9 @@ class Poll:
             columns = (found.ids, 0), (found.tokens, 0), (log_odds, -torch.inf)
             shape = len(log_probs), log_odds.size(1)
             votes.append(
-                Votes(store, *(x.new_full(shape, y).index_copy_(0, rows, x) for x, y in columns))
+                Votes(
+                    datastore, *(x.new_full(shape, y).index_copy_(0, rows, x) for x, y in columns)
+                )
             )
         change = yielding(pooled(votes)[1], new, self._cautious) if votes else 0.0
         return [each._replace(log_odds=each.log_odds + change) for each in votes]

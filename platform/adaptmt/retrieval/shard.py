@@ -24,7 +24,7 @@ ENTRIES, PAIRS, COUNTS = "entries.safetensors", "pairs.jsonl", "counts.json"
 
 
 def entries(translator: Translator, pairs: Sequence[Pair]) -> tuple[dict[str, Tensor], list[Pair]]:
-    """Keys, values and the target lengths, and the pairs that they came from: those that fit."""
+    """Return the keys, values and target lengths, and the pairs that fit the model."""
     examples = translator.tokenizer.encode_pairs(pairs)
     targets = [each.target for each in examples.values()]
     nothing = torch.empty(0, translator.network.head.output.in_features)
@@ -42,7 +42,7 @@ def write(folder: Path, translator: Translator, pairs: Sequence[Pair]) -> None:
 
 
 def write_part(folder: Path, original: Path, kept: Tensor) -> None:
-    """A copy of a shard with only the pairs where `kept` is true."""
+    """Write a copy of a shard with only the pairs where `kept` is true."""
     lengths = read(original, "lengths")
     by_token = kept.repeat_interleave(lengths)
     tensors = {name: read(original, name)[by_token] for name in ("keys", "values")}
@@ -61,7 +61,7 @@ def save(
 
 
 def read(folder: Path, name: str) -> Tensor:
-    """One of `keys`, `values` and `lengths`."""
+    """Read one of `keys`, `values` and `lengths`."""
     tensor = read_tensor(folder / ENTRIES, name)
     # A tensor keeps its whole file mapped, and callers hold the small ones of every shard.
     return tensor if name == "keys" else tensor.clone()

@@ -1,4 +1,4 @@
-"""What a gated store knows of its source sentences: enough to tell how like them another one is."""
+"""What a datastore knows of its source sentences: enough to tell how like them another one is."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ BORROWED = 0.1  # the share of a domain's tokens that come from text at large
 
 
 def signatures(sentences: Sequence[Tokens]) -> Tensor:
-    """[sentences, HASHES] bytes: a MinHash of each one's tokens and pairs of tokens."""
+    """Return a MinHash of each sentence's tokens and token pairs, as [sentences, HASHES]."""
     found = torch.full((len(sentences), HASHES), PRIME)
     for start in range(0, len(sentences), SENTENCES_AT_ONCE):
         some = sentences[start : start + SENTENCES_AT_ONCE]
@@ -39,7 +39,7 @@ def signatures(sentences: Sequence[Tokens]) -> Tensor:
 
 
 def similarity(first: Tensor, second: Tensor) -> Tensor:
-    """Of signatures: about the share of tokens and pairs of tokens that two sentences share."""
+    """Estimate from signatures the share of tokens and token pairs that two sentences share."""
     return (first == second).sum(-1, dtype=torch.uint8) / HASHES
 
 
@@ -93,7 +93,7 @@ class Sources:
         return dict(zip(numbers.tolist(), values.tolist(), strict=True))
 
     def typicality(self, sentence: Tokens, ranks: Tensor, left_out: Sequence[int] = ()) -> float:
-        """The mean log of how much commoner a sentence's tokens are here than in text at large.
+        """Return the mean log of how much commoner a sentence's tokens are here than at large.
 
         The pairs in `left_out` are not counted.
         """

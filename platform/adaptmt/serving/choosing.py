@@ -1,31 +1,41 @@
-"""From what a user names, a model, an export or a run, to a package."""
+"""From a model, an export or an output, to a package."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.errors import AdaptmtError, require
-from adaptmt.experiments.store import RESULTS, recipe_in
+from adaptmt.errors import require
 from adaptmt.models.source import ModelSource
-from adaptmt.retrieval.datastore import fetched_store
+from adaptmt.retrieval.datastore import fetched_datastore
+from adaptmt.runs.manifest import Manifest
+from adaptmt.runs.records import JobRecord, SystemRecord
 from adaptmt.serving.package import IN_MLFLOW, MANIFEST, Package
-from adaptmt.storage.access import fetched, is_stored
-from adaptmt.storage.files import read_json_lines
-from adaptmt.storage.paths import exists
-from adaptmt.storage.places import located
+from adaptmt.storage.location import Location, locate
+from adaptmt.workflow.artifacts import require_sound_artifact
 
-Row = dict[str, Any]
+Systems = list[SystemRecord]
 
 
 class Choice(NamedTuple):
-    """Among a run's systems. What is left out must have one answer."""
+    """A choice among an output's systems. What is left out must have one answer."""
 
     method: str | None = None
     order: Sequence[str] | None = None  # or one string, with commas
-    stage: int | None = None  # the last, or the best round
+    stage: int | None = None  # by default the last, or the best round
     seed: int | None = None
+    job: str | None = None  # by default the newest that has such a system
+
+    @property
+    def listed_order(self) -> str | None:
+        listed = self.order if isinstance(self.order, str) else ",".join(self.order or ())
+        return listed.strip("[]").replace(", ", ",") or None
+
+    def allows(self, system: SystemRecord) -> bool:
+        wanted = self.method, self.listed_order, self.stage, self.seed
+        found = system.method, ",".join(system.order), system.stage, system.seed
+        return all(x in (None, y) for x, y in zip(wanted, found, strict=True))
 
 
 def find_package(
@@ -36,88 +46,80 @@ def find_package(
     choice: Choice | None = None,
 ) -> Package:
     """`datastores` are added to any that it has."""
-    folder, choice = located(name), choice or Choice()
+    folder, choice = locate(name), choice or Choice()
     require(bool(src) == bool(tgt), "give both --src and --tgt.")
-    if exists(fetched(folder / RESULTS)):
-        package = _from_run(folder, choice, src, tgt)
+    is_model = (folder / "config.json").is_stored()
+    if not is_model and (manifest := Manifest.open(folder)).finished:
+        jobs = manifest.named(choice.job, folder) if choice.job else manifest.finished
+        package = _from_output(_chosen(jobs, choice, folder), folder, src, tgt)
     else:
-        require(choice == Choice(), f"{name} is no finished run, so there is nothing to choose.")
-        if exports := [x for x in (folder, folder / IN_MLFLOW) if is_stored(x / MANIFEST)]:
-            package = Package.open(fetched(exports[0]))
+        require(choice == Choice(), f"{name} holds no finished job, so there is nothing to choose.")
+        if exports := [x for x in (folder, folder / IN_MLFLOW) if (x / MANIFEST).is_stored()]:
+            package = Package.open(exports[0].fetch())
         else:
             model = ModelSource.find(name)
             require(bool(src), f"{name} does not say what to translate. Give --src and --tgt.")
             package = Package(model, "", "")
-    stores = tuple(map(fetched_store, (*package.datastores, *datastores)))
+    stores = (*package.datastores, *map(fetched_datastore, datastores))
     return replace(package, src=src or package.src, tgt=tgt or package.tgt, datastores=stores)
 
 
-def _from_run(output: Path, choice: Choice, src: str | None, tgt: str | None) -> Package:
-    rows = read_json_lines(output / RESULTS)
-    adapted = [row for row in rows if row["method"] != "base"]
-    rows = rows if choice.method else adapted or rows
-    rows = _narrowed(rows, output, "--method", lambda row: row["method"], choice.method)
-    rows = _narrowed(rows, output, "--run-seed", lambda row: row.get("seed", 0), choice.seed)
-    has_stores = bool(rows[0]["datastore"])
-    if choice.order or not has_stores:  # with no order, each domain lends its datastore
-        listed = choice.order if isinstance(choice.order, str) else ",".join(choice.order or ())
-        wanted = listed.strip("[]").replace(", ", ",") or None
-        rows = _narrowed(rows, output, "--order", lambda row: ",".join(row["order"]), wanted)
-    last = max(row["stage"] for row in rows)
-    kept = [row for row in rows if row.get("kept", row["stage"] == last)]
-    stage = last if choice.stage is None else choice.stage
-    rows = kept if choice.stage is None else [row for row in rows if row["stage"] == stage]
-    model = _model_of(rows[0], output) if rows else _unscored_model(kept[0], output, stage)
-    rows = rows or kept
+def _chosen(jobs: list[JobRecord], choice: Choice, output: Location) -> Systems:
+    """Return one system, or one for each domain's datastore."""
+    everything = [each for job in jobs for each in job.systems]
+    matching = (job.systems for job in jobs if any(map(choice.allows, job.systems)))
+    systems = next(matching, everything)  # with no match, the errors list what all the jobs have
+    if not choice.method:
+        systems = [each for each in systems if each.method != "base"] or systems
+    systems = _narrowed(systems, output, "--method", lambda each: each.method, choice.method)
+    systems = _narrowed(systems, output, "--run-seed", lambda each: each.seed, choice.seed)
+    if choice.order or not systems[0].datastore:  # with no order, each domain lends its datastore
+        order = choice.listed_order
+        systems = _narrowed(systems, output, "--order", lambda each: ",".join(each.order), order)
+    found = [x for x in systems if (x.kept if choice.stage is None else x.stage == choice.stage)]
+    require(bool(found), f"{output} has no stage {choice.stage} of {systems[0].method}.")
+    return found
 
-    systems = [recipe_in((output / row["hypotheses"]).parent)["system"] for row in rows]
-    directions = sorted({(each["src"], each["tgt"]) for each in systems})
+
+def _narrowed(
+    systems: Systems,
+    output: Location,
+    option: str,
+    value_of: Callable[[SystemRecord], object],
+    wanted: object,
+) -> Systems:
+    values = list(dict.fromkeys(map(value_of, systems)))
+    listed = "; ".join(map(str, values[:20]))
+    if wanted is None:
+        require(len(values) == 1, f"{output} has several systems. Give {option}, one of: {listed}.")
+        return systems
+    require(wanted in values, f"{output} has no {option} {wanted}. It has: {listed}.")
+    return [each for each in systems if value_of(each) == wanted]
+
+
+def _from_output(systems: Systems, output: Location, src: str | None, tgt: str | None) -> Package:
+    first, directions = systems[0], sorted({x for each in systems for x in each.directions})
     listed = ", ".join(map(" to ".join, directions))
     require(
         bool(src) or len(directions) == 1, f"{output} translates {listed}. Give --src and --tgt."
     )
-    asked: tuple[Any, Any] = src, tgt
-    direction = asked if asked in directions else directions[0]
-    fitting = (x for x, y in zip(rows, systems, strict=True) if (y["src"], y["tgt"]) == direction)
-    stores = dict.fromkeys(output / row["datastore"] for row in fitting if row["datastore"])
-    order = rows[0]["order"][: stage or None]
-    domains = dict.fromkeys(row["order"][0] for row in rows) if has_stores else order
-    origin = rows[0]["method"] + (f" on {', '.join(domains)}" if domains else "")
-    decode, seed = DecodeSettings(**systems[0]["decode"]), systems[0].get("seed", 0)
-    return Package(model, direction[0], direction[1], tuple(stores), decode, seed, origin)
+    direction = next((each for each in directions if each == (src, tgt)), directions[0])
+    fitting = (each for each in systems if direction in each.directions)
+    stores = tuple(fetched_datastore(output / x.datastore) for x in fitting if x.datastore)
+    domains = [each.order[0] for each in systems] if first.datastore else first.learnt
+    origin = first.method + (f" on {', '.join(domains)}" if domains else "")
+    decode = DecodeSettings(**first.decode)
+    return Package(
+        _model_of(first, output), *direction, stores, decode, first.sampling_seed, origin
+    )
 
 
-def _narrowed(
-    rows: list[Row], output: Path, option: str, value_of: Callable[[Row], object], wanted: object
-) -> list[Row]:
-    values = list(dict.fromkeys(map(value_of, rows)))
-    listed = "; ".join(map(str, values[:20]))
-    if wanted is None:
-        require(len(values) == 1, f"{output} has several systems. Give {option}, one of: {listed}.")
-        return rows
-    require(wanted in values, f"{output} has no {option} {wanted}. It has: {listed}.")
-    return [row for row in rows if value_of(row) == wanted]
-
-
-def _model_of(row: Row, output: Path) -> ModelSource:
-    weights = recipe_in((output / row["hypotheses"]).parent)["system"]["weights"]
-    if isinstance(weights, str):  # a step's name
-        return ModelSource.find(str(output / row["model"]))
-    if not located(row["model"]).is_absolute():
-        return ModelSource(row["model"], weights["name"])
-    found = ModelSource.find(row["model"])
-    require(found.identity() == weights["name"], f"{found.name} has changed since {output} ran.")
+def _model_of(system: SystemRecord, output: Location) -> ModelSource:
+    if not system.identity:
+        require_sound_artifact(system.artifacts_in(output)[0])
+        return ModelSource.find(system.model_in(output))
+    if system.is_on_the_hub:
+        return ModelSource(system.model, system.identity)
+    found = ModelSource.find(system.model)
+    require(found.identity() == system.identity, f"{found.name} has changed since {output} ran.")
     return found
-
-
-def _unscored_model(last: Row, output: Path, stage: int) -> ModelSource:
-    """A job may score only its last stage, but each stage names the one before it."""
-    folder = (output / last["model"]).parent
-    is_there = not last["datastore"] and folder.is_relative_to(output) and stage < last["stage"]
-    for _ in range(last["stage"] - stage):
-        parent = recipe_in(folder).get("parent") if is_there else None
-        if is_there := isinstance(parent, str) and parent.startswith("stage-"):
-            folder = folder.with_name(str(parent))
-    if not is_there:
-        raise AdaptmtError(f"{output} has no stage {stage} of {last['method']}.")
-    return ModelSource.find(str(folder / "model"))

@@ -1,6 +1,5 @@
 """Writing a package as a Hugging Face folder, with its datastores and settings beside the model."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +7,6 @@ from adaptmt.errors import require
 from adaptmt.models.model import Model
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.serving.package import Package
-from adaptmt.storage.paths import file_sizes
 
 STORES = "datastores"
 CARD = """---
@@ -41,22 +39,19 @@ def write_folder(package: Package, folder: Path, for_transformers: bool = True) 
         not (for_transformers and model.has_adapters),
         "this model has adapters, which transformers would ignore. Export it with --mlflow.",
     )
-    stores = {Datastore.open(each): each for each in package.datastores}
-    for store, original in stores.items():
-        store.check(model, original)
+    datastores = {Datastore.open(each): each for each in package.datastores}
+    for datastore, original in datastores.items():
+        datastore.check(model, original)
     prompt = _set_defaults(model, package)
     model.save(folder)
-    copies = tuple(folder / STORES / str(number) for number in range(1, len(stores) + 1))
-    for store, copy in zip(stores, copies, strict=True):
-        store.export(copy)
+    copies = tuple(folder / STORES / str(number) for number in range(1, len(datastores) + 1))
+    for datastore, copy in zip(datastores, copies, strict=True):
+        datastore.export(copy)
     replace(package, datastores=copies).save(folder)
     origin = f": {package.origin}" if package.origin else ""
     start = len(model.tokenizer.start)
     card = CARD.format(src=package.src, tgt=package.tgt, origin=origin, prompt=prompt, start=start)
     (folder / "README.md").write_text(card, encoding="utf-8")
-    for file in file_sizes(folder):
-        if file.suffix == ".safetensors":  # which their library lets only the owner read
-            shutil.copymode(folder / "config.json", file)
 
 
 def _set_defaults(model: Model, package: Package) -> str:

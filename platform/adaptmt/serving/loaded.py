@@ -21,18 +21,20 @@ class Loaded:
     def __init__(self, package: Package) -> None:
         self.package = package
         tokenise_without_threads()
-        stores = {folder: Datastore.open(folder) for folder in package.datastores}  # fails early
+        datastores = {
+            folder: Datastore.open(folder) for folder in package.datastores
+        }  # fails early
         model = Model(package.model, package.src, package.tgt)
-        self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), stores)
+        self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), datastores)
         self._one_at_a_time = Lock()  # a call takes every core
 
     def translate(self, lines: Iterable[str], first_line: int = 1) -> list[str]:
-        """A translation for each line, in order. `first_line` numbers them in messages."""
+        """Return a translation for each line, in order. `first_line` numbers them in messages."""
         with self._one_at_a_time:
             return [each.text for each in self._render(lines, first_line)[1]]
 
     def explain(self, lines: Iterable[str], first_line: int = 1) -> list[Explanation]:
-        """Each translation with the stored pairs behind it."""
+        """Return each translation with the stored pairs behind it."""
         with self._one_at_a_time:
             return self._adapted.explain(*self._render(lines, first_line))
 

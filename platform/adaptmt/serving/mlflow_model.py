@@ -15,8 +15,9 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.serving.exporting import write_folder
 from adaptmt.serving.loaded import Loaded
 from adaptmt.serving.package import IN_MLFLOW, Package
+from adaptmt.storage.location import Location
 from adaptmt.tracking import server
-from adaptmt.tracking.runs import Runs
+from adaptmt.tracking.runs import MlflowRuns
 
 MAX_REQUEST_LINES = 4096
 # What translating imports. adaptmt itself is on no index, so it must not be asked for by name.
@@ -29,7 +30,7 @@ NEEDED = (
 def write_model(package: Package, folder: Path) -> None:
     names = [*NEEDED, *(packages_distributions().get("faiss", []) if package.datastores else [])]
     lines = Schema([ColSpec(DataType.string)])
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as work:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=folder.name) as work:
         exported = Path(work) / IN_MLFLOW.name
         write_folder(package, exported, for_transformers=False)
         pyfunc.save_model(
@@ -43,9 +44,9 @@ def write_model(package: Package, folder: Path) -> None:
         )
 
 
-def register(folder: Path, name: str, output: Path) -> str:
-    """In the team's MLflow, or else in that of the output. Returns the model's URI."""
-    runs = Runs(output)
+def register(folder: Path, name: str, output: Location) -> str:
+    """Register a model in the team's MLflow or else in the output's, and return its URI."""
+    runs = MlflowRuns(output)
     try:
         try:
             runs.client.create_registered_model(name)

@@ -7,7 +7,9 @@ from typing import Any
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
 from adaptmt.models.source import ModelSource
+from adaptmt.storage.checksums import checksums_of, require_checksums
 from adaptmt.storage.files import read_manifest, write_json
+from adaptmt.storage.paths import children, is_file
 
 FORMAT = 1
 MANIFEST = "adaptmt.json"
@@ -26,8 +28,9 @@ class Package:
 
     @classmethod
     def open(cls, folder: Path) -> Package:
-        """From the folder of an export."""
+        """Open the folder of an export."""
         stored = read_manifest(folder / MANIFEST, FORMAT)
+        require_checksums(folder, stored.get("checksums", {}), " Export it again.")
         try:
             return cls(
                 ModelSource.find(str(folder)),
@@ -42,10 +45,13 @@ class Package:
         """The model and the datastores are in `folder` already."""
         stores = [each.relative_to(folder).as_posix() for each in self.datastores]
         fields = {key: value for key, value in asdict(self).items() if key != "model"}
-        write_json(folder / MANIFEST, {"format": FORMAT} | fields | {"datastores": stores})
+        # Users may edit a config, and a datastore has checksums of its own.
+        files = (x for x in children(folder) if is_file(x) and not x.name.endswith("config.json"))
+        fields |= {"datastores": stores, "checksums": checksums_of(files, folder)}
+        write_json(folder / MANIFEST, {"format": FORMAT} | fields)
 
     def with_settings(self, **settings: Any) -> Package:
-        """Of `seed` and the `decode` keys. None leaves one as it is."""
+        """Change `seed` or any of the `decode` keys. None leaves one as it is."""
         given = {key: value for key, value in settings.items() if value is not None}
         seed, known = given.pop("seed", self.seed), asdict(self.decode)
         if unknown := given.keys() - known.keys():

@@ -1,1 +1,1 @@
-"""Where outputs and data lie: in a folder or in S3. All other code sees only local paths."""
+"""Local and remote files, atomic writes, checksums, and the cache of a node."""

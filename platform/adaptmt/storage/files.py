@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,45 +15,54 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from adaptmt.errors import AdaptmtError, DamagedError, StorageError
-from adaptmt.storage.paths import is_dir
+from adaptmt.storage.paths import file_sizes, is_dir
 
 DRAFT_SUFFIX = ".draft"
+DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.draft")
 NO_ROOM = [os.strerror(each) for each in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a draft path for a file or folder, which becomes `path` if the block succeeds."""
+    """Yield a draft path for a file or folder, which becomes `path` if the block succeeds.
+
+    Its files follow the umask, and are on the disk before the rename.
+    """
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{DRAFT_SUFFIX}")
     try:
         with full_disk_named(path):
             path.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()  # a new file shows what the umask and a default ACL allow
+            mode = stat.S_IMODE(draft.stat().st_mode)
+            draft.unlink()
             yield draft
+            for each in file_sizes(draft):
+                if each.stat().st_mode & 0o077 != mode & 0o077:  # as safetensors leaves it
+                    each.chmod(mode)
+                with each.open("ab") as file:
+                    os.fsync(file)
             draft.replace(path)
     finally:
         remove(draft)
 
 
 def is_draft(path: Path) -> bool:
-    return any(name.startswith(".") and name.endswith(DRAFT_SUFFIX) for name in path.parts)
+    """Tell whether a path is a draft, lies in one, or is one's journal."""
+    return any(map(DRAFT.match, path.parts))
 
 
 @contextmanager
 def full_disk_named(path: Path) -> Iterator[None]:
-    """torch, safetensors and FAISS each bury the system's words in an error of their own."""
+    """Name the file if the disk is full. torch, safetensors and FAISS each bury that cause."""
     try:
         yield
     except AdaptmtError:
         raise
     except Exception as error:
-        for cause in NO_ROOM:
-            if cause in f"{error} {error.__context__}":
-                final = re.sub(
-                    rf"\.([^/\\]+)\.\w{{8}}\{DRAFT_SUFFIX}", r"\1", str(path)
-                )  # in a draft
-                raise StorageError(
-                    f"cannot write {final}: {cause}. Make room, and run the command again."
-                ) from None
+        if causes := [each for each in NO_ROOM if each in f"{error} {error.__context__}"]:
+            final = Path(*(DRAFT.sub(r"\1", name) for name in path.parts))
+            advice = "Make room, and run the command again."
+            raise StorageError(f"cannot write {final}: {causes[0]}. {advice}") from None
         raise
 
 
@@ -86,7 +96,7 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def read_own_lines(path: Path) -> list[str]:
-    """The inverse of `write_lines`. Users' files go through `corpus` instead."""
+    """Read what `write_lines` wrote. Users' files go through the `data` package instead."""
     return [line.decode() for line in path.read_bytes().splitlines()]
 
 
@@ -119,11 +129,15 @@ def _parse_json(text: bytes, place: str) -> Any:
 
 
 def read_manifest(path: Path, newest_format: int) -> dict[str, Any]:
-    """Read a JSON file that carries a format version, refusing one that we do not know."""
-    manifest: dict[str, Any] = read_json(path)
+    return parse_manifest(path.read_bytes(), path, newest_format)
+
+
+def parse_manifest(content: bytes, place: object, newest_format: int) -> dict[str, Any]:
+    """Parse JSON that carries a format version, refusing one that we do not know."""
+    manifest: dict[str, Any] = _parse_json(content, str(place))
     if manifest.get("format") not in range(1, newest_format + 1):
         raise AdaptmtError(
-            f"{path} has format {manifest.get('format')}, and this adaptmt reads up to format "
+            f"{place} has format {manifest.get('format')}, and this adaptmt reads up to format "
             f"{newest_format}. Upgrade adaptmt to open it."
         )
     return manifest

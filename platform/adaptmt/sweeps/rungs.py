@@ -4,21 +4,21 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from adaptmt.experiments.plans.course import Course, Measurement
-from adaptmt.experiments.steps.training import Pause, Stage
+from adaptmt.methods.shared.stage import Pause, Stage
+from adaptmt.runs.run import Measurement, Run
 
 
-def own_stages(course: Course, shared: Collection[str]) -> dict[int, Stage]:
-    """By number. Stages that all trials share cannot tell them apart."""
-    weights = {number: system.weights for number, system in course.systems.items()}
+def own_stages(run: Run, shared: Collection[str]) -> dict[int, Stage]:
+    """Return a run's stages by number. Those that all trials share cannot tell them apart."""
+    weights = {number: system.weights for number, system in run.systems.items()}
     return {n: x for n, x in weights.items() if isinstance(x, Stage) and x.name not in shared}
 
 
-def part_way(course: Course, shared: Collection[str], share: float) -> Course:
-    """The course as if it ended after this share of its own training."""
-    stages = list(own_stages(course, shared).items())
+def part_way(run: Run, shared: Collection[str], share: float) -> Run:
+    """Return the run as if it ended after this share of its own training."""
+    stages = list(own_stages(run, shared).items())
     if not stages:
-        return course
+        return run
     position = share * len(stages)
     before = math.ceil(position - 1e-9) - 1
     number, stage = stages[before]
@@ -32,11 +32,13 @@ def part_way(course: Course, shared: Collection[str], share: float) -> Course:
             last.score.translation, system=replace(system, weights=weights), label=name
         )
         score = replace(last.score, translation=translation, label=name)
-        return replace(last, stage=number, score=score)
+        is_learnt = last.learnt_at is not None and last.learnt_at <= number
+        return replace(
+            last, stage=number, score=score, learnt_at=last.learnt_at if is_learnt else None
+        )
 
     return replace(
-        course,
-        measurements=list(map(measured, course.measurements)),
-        learnt_at={name: at for name, at in course.learnt_at.items() if at <= number},
+        run,
+        measurements=list(map(measured, run.measurements)),
         kept=number,
     )

@@ -52,7 +52,7 @@ class Axis:
 
     @property
     def places(self) -> list[float]:
-        """One for each value, from the first to the last."""
+        """The place of each value, from the first to the last."""
         if isinstance(self.values, Range):
             steps = (n / (STEPS_IN_A_RANGE - 1) for n in range(STEPS_IN_A_RANGE))
             return list({self.at(place): place for place in steps}.values())
@@ -82,7 +82,7 @@ class Space:
 
     @property
     def corners(self) -> tuple[Point, Point]:
-        """Two points that differ on every axis."""
+        """The two points that differ on every axis."""
         first, last = ({axis.name: axis.places[n] for axis in self.axes} for n in (0, -1))
         return first, last
 
@@ -91,7 +91,7 @@ class Space:
         return {key: axis.at(point[axis.name]) for axis in present for key in axis.keys}
 
     def split(self, keys: Sequence[str]) -> tuple[Space, Space]:
-        """The axes of these keys, and the others."""
+        """Return the axes of these keys, and the others."""
         inside = tuple(axis for axis in self.axes if set(axis.keys) <= set(keys))
         return Space(inside), replace(self, axes=tuple(x for x in self.axes if x not in inside))
 
@@ -105,7 +105,7 @@ class Space:
         return [dict(zip(names, each, strict=True)) for each in itertools.product(*places)]
 
     def sample(self, count: int, seed: int) -> list[Point]:
-        """Points with distinct settings. A larger sample begins with a smaller one."""
+        """Return points with distinct settings. A larger sample begins with a smaller one."""
         chance, found = random.Random(seed), dict[str, Point]()
         for _ in range(100 * count):  # a small space runs out of new settings
             point = {axis.name: chance.random() for axis in self.axes}

@@ -10,11 +10,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from adaptmt.errors import require, require_positive
-from adaptmt.experiments.job_file import (
+from adaptmt.runs.domains import domains_of
+from adaptmt.runs.job_file import (
     MAPPING_KEYS,
     WHOLE_JOB_SECTIONS,
-    Entries,
-    Entry,
+    JobFile,
+    Setting,
     is_whole_number,
     job_from,
     job_keys,
@@ -25,9 +26,8 @@ from adaptmt.experiments.job_file import (
     validated,
     with_value,
 )
-from adaptmt.experiments.plans.orders import orders_of
-from adaptmt.experiments.plans.syllabus import Syllabus
-from adaptmt.experiments.submitted import lasting
+from adaptmt.runs.orders import orders_of
+from adaptmt.runs.submitted import lasting
 from adaptmt.sweeps.space import Axis, Range, Space
 
 MAX_TRIALS = 1000
@@ -66,8 +66,8 @@ def sweep_keys() -> list[str]:
 
 def load_space(
     job_file: Path, space_file: Path, overrides: Sequence[str]
-) -> tuple[Entries, Space, SweepSettings]:
-    """The job with all that is fixed, what varies, and how it is searched.
+) -> tuple[JobFile, Space, SweepSettings]:
+    """Return the job with all that is fixed, what varies, and how it is searched.
 
     An override of a key that the space names replaces that key's values.
     """
@@ -104,11 +104,11 @@ def load_space(
     return job, Space(tuple(axes)), settings
 
 
-def set_to(job: Entries, axis: Axis, value: Any) -> Entries:
+def set_to(job: JobFile, axis: Axis, value: Any) -> JobFile:
     """A value of `orders` or of `methods` is one order, or one method."""
     for key in axis.keys:
         is_item = key == "orders" or (key == "methods" and not isinstance(value, list))
-        job = with_value(job, key, Entry([value] if is_item else value, axis.place))
+        job = with_value(job, key, Setting([value] if is_item else value, axis.place))
     return job
 
 
@@ -116,27 +116,27 @@ def _keys_in(line: str) -> tuple[str, ...]:
     return tuple(key.strip() for key in line.split(","))
 
 
-def _with_ranges(entries: Entries) -> Entries:
+def _with_ranges(entries: JobFile) -> JobFile:
     """A range is read as a section, and is put together again here."""
     splits = {key: key.rpartition(".") for key in entries}
     ranges = {line for line, _, end in splits.values() if end in RANGE_ENDS} - {*MAPPING_KEYS, ""}
-    lines: Entries = {}
+    lines: JobFile = {}
     for key, (line, _, name) in splits.items():
         if line in ranges:
-            lines.setdefault(line, Entry({}, entries[key].place)).value[name] = entries[key].value
+            lines.setdefault(line, Setting({}, entries[key].place)).value[name] = entries[key].value
         else:
             lines[key] = entries[key]
     return lines
 
 
-def _without(lines: Entries, keys: Sequence[str]) -> Entries:
+def _without(lines: JobFile, keys: Sequence[str]) -> JobFile:
     left = {", ".join(k for k in _keys_in(line) if k not in keys): x for line, x in lines.items()}
     return {line: entry for line, entry in left.items() if line}
 
 
-def _orders(entries: Entries, path: Path) -> list[tuple[str, ...]]:
+def _orders(entries: JobFile, path: Path) -> list[tuple[str, ...]]:
     job = lasting(job_from(entries, path))
-    return orders_of(job, Syllabus.of(job).new)
+    return orders_of(job, domains_of(job).new)
 
 
 def _values(line: str, value: Any, place: str) -> tuple[Any, ...] | Range:

@@ -1,28 +1,24 @@
-"""Scoring trials. Their steps run together in one store, so what they share is built once."""
+"""Scoring trials. They share an artifact store, so what they have in common is built once."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
-from itertools import filterfalse
-from statistics import fmean
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from adaptmt.errors import AdaptmtError
-from adaptmt.experiments.plans.course import Course
-from adaptmt.experiments.step import Step, in_order
-from adaptmt.experiments.steps.training import Pause
-from adaptmt.experiments.steps.translation import Score
-from adaptmt.experiments.store import Store, seconds_of, summary_of
-from adaptmt.storage.access import fetched
+from adaptmt.methods.shared.stage import Pause
+from adaptmt.runs.outcomes import by_domain, mean_over_domains
+from adaptmt.runs.run import Run
 from adaptmt.storage.paths import exists
 from adaptmt.sweeps import likelihood_search
 from adaptmt.sweeps.design import Design
 from adaptmt.sweeps.rungs import part_way
 from adaptmt.sweeps.space import Point
 from adaptmt.sweeps.trials import RECORD, Record, Trial
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.scheduler import Goals, together
+from adaptmt.workflow.step import in_order
 
-Finish = Callable[[Sequence[Step], dict[str, AdaptmtError] | None], None]  # as `execute` does
-Work = Generator[list[Step]]  # yields the steps that it needs in order to go on
+Finish = Callable[[Iterable[Goals]], None]
 
 
 class Question(NamedTuple):
@@ -34,38 +30,39 @@ class Sweep:
     """Continues from its record, if the output has one."""
 
     def __init__(
-        self, design: Design, store: Store, finish: Finish, on_news: Callable[[Trial], None]
+        self, design: Design, store: ArtifactStore, finish: Finish, on_news: Callable[[Trial], None]
     ) -> None:
         self.design, self.store, self._finish, self._on_news = design, store, finish, on_news
         self.record = design.new_record()
-        if exists(path := fetched(self.record.folder(store.output) / RECORD)):
+        if exists(path := (self.record.folder(store.output) / RECORD).fetch()):
             self.record = Record.open(path)
-        self._failures: dict[str, AdaptmtError] = {}
+        self._charged: set[str] = set()
         self._trials = {self._identity(each.point): each for each in self.record.trials}
         for trial in self.record.trials:
             if trial.status == "failed":  # its cause may have been put right
                 trial.status, trial.error, self.record.is_searched = "running", None, False
 
     def answer(self, questions: Sequence[Question]) -> list[float | None]:
-        """The objective for each. None for a trial that has failed, or was stopped before that."""
+        """Return each objective, or None for a trial that has failed or was stopped before it."""
         asked = [(self._trial(point), rung) for point, rung in questions]
-        self._advance(
-            {
-                trial.number: (trial, self._work(trial, rung))
-                for trial, rung in asked
-                if trial.status == "running" and _recorded(trial, rung) is None
-            }
-        )
+        due = {
+            x.number: (x, y) for x, y in asked if x.status == "running" and _recorded(x, y) is None
+        }
+        self.record.save(self.store.output)
+        self._finish([self._goals(*each) for each in due.values()])
+        for trial, rung in due.values():
+            for pause in self._pauses(trial, rung):  # scored by now, and as large as any model
+                self.store.discard(pause)
+                if self.store.is_done(pause.stage):
+                    self.store.drop_checkpoint(pause.stage)
         return [_recorded(trial, rung) for trial, rung in asked]
 
     def stop(self, point: Point) -> None:
         trial = self._trial(point)
         if trial.status == "running":
             for rung in range(len(trial.checks)):
-                for step in _goals_of(self.design, self._part_way(trial, rung)):
-                    paused = step.translation.system.weights
-                    if isinstance(paused, Pause):
-                        self.store.drop_checkpoint(paused.stage)
+                for pause in self._pauses(trial, rung):
+                    self.store.drop_checkpoint(pause.stage)
             trial.status = "stopped"
             self._note(trial)
 
@@ -78,7 +75,7 @@ class Sweep:
             yield [trial.point]
 
     def confirmations(self) -> Iterator[list[Point]]:
-        """Further screened settings for the best trial's datastores, a few at a time."""
+        """Yield further settings of retrieval for the best trial's datastores, a few at a time."""
         design = self.design
         leader = next((each for each in self.record.ranked if each.chosen), None)
         if leader is None:
@@ -108,78 +105,65 @@ class Sweep:
             self.record.trials.append(self._trials[identity])
         return self._trials[identity]
 
-    def _advance(self, works: dict[int, tuple[Trial, Work]]) -> None:
-        """Take every trial a step further at a time, so that they fill the same waves."""
-        while works:
-            needs: dict[int, list[Step]] = {}
-            for number, (trial, work) in works.items():
-                try:
-                    needs[number] = in_order(filterfalse(self.store.is_done, next(work)))
-                except StopIteration:
-                    self._note(trial)
-                except AdaptmtError as error:
-                    self._fail(trial, error)
-            steps = in_order(step for each in needs.values() for step in each)
-            new = {step.name for step in steps if not self.store.is_done(step)}
-            self.record.save(self.store.output)
-            self._finish(steps, self._failures)
-            for number, needed in list(needs.items()):
-                trial = works[number][0]
-                own = [x for x in needed if x.name in new and self.store.is_done(x)]
-                trial.seconds += sum(seconds_of(x, self.store.root) or 0 for x in own)
-                new -= {step.name for step in own}
-                if failed := [step.name for step in needed if step.name in self._failures]:
-                    self._fail(trial, self._failures[failed[0]])
-                    del needs[number]
-            for step in steps:
-                if isinstance(step, Pause):  # scored by now, and as large as any model
-                    self.store.discard(step)
-                    if self.store.is_done(step.stage):
-                        self.store.drop_checkpoint(step.stage)
-            works = {number: works[number] for number in needs}
+    def _goals(self, trial: Trial, rung: int | None) -> Goals:
+        """Score a trial. It is charged for the steps that no earlier trial has asked for."""
+        store = self.store
+        try:
+            for needed in self._work(trial, rung):
+                steps = [step for step in needed if not store.is_done(step)]
+                own = [
+                    x for x in in_order(steps) if not (store.is_done(x) or x.name in self._charged)
+                ]
+                self._charged.update(step.name for step in own)
+                yield steps
+                trial.seconds += sum(map(store.seconds, own))
+        except AdaptmtError as error:
+            trial.status, trial.error = "failed", str(error)
+        self._note(trial)
 
-    def _work(self, trial: Trial, rung: int | None) -> Work:
-        design = self.design
+    def _work(self, trial: Trial, rung: int | None) -> Goals:
+        design, store, grid = self.design, self.store, self.design.retrieval_grid
         if rung is None:
-            if design.screened_grid and not set(design.screened_grid[0]) & set(trial.point):
-                trial.chosen = (
-                    yield from likelihood_search.ranked(design, trial.point, self.store)
-                )[0]
+            if grid and not set(grid[0]) & set(trial.point):
+                trial.chosen = (yield from likelihood_search.ranked(design, trial.point, store))[0]
                 trial.settings = design.space.settings(trial.point | trial.chosen)
-            for plan in design.plan(trial.point | trial.chosen).unfolding(self.store):
-                courses = plan.courses
-                yield [*(x for each in courses for x in each.checks), *_goals_of(design, courses)]
+            plan = design.plan(trial.point | trial.chosen)
+            yield from together(run.rounds.unfold(store) for run in plan.runs if run.rounds)
+            runs = plan.as_far_as_known(store).runs
         else:
-            courses = self._part_way(trial, rung)
-            yield list(_goals_of(design, courses))
-
-        found = defaultdict(list)
-        for each in (each for course in courses for each in design.judged(course)):
-            found[each.domain].append(summary_of(each.score, self.store.root)[self.record.metric])
-        trial.scores = {domain: fmean(values) for domain, values in found.items()}
-        orders = {course.order for course in courses if course.is_sequence}
+            runs = self._part_way(trial, rung)
+        judged = [each for run in runs for each in design.judged(run)]
+        yield [each.score for each in judged]
+        rows = [{"domain": each.domain} | store.summary(each.score) for each in judged]
+        trial.scores = by_domain(rows, self.record.metric)
+        orders = {run.order for run in runs if run.job.method.is_sequential}
         trial.order = list(orders.pop()) if len(orders) == 1 else []
+        objective = mean_over_domains(rows, self.record.metric)
         if rung is None:
-            trial.objective, trial.status = fmean(trial.scores.values()), "finished"
+            trial.objective, trial.status = objective, "finished"
         else:
-            trial.checks.append(fmean(trial.scores.values()))
+            trial.checks.append(objective)
 
     def _ranking(self, trial: Trial) -> list[Point]:
-        work = likelihood_search.ranked(self.design, trial.point, self.store)
-        while True:
-            try:
-                self._finish(in_order(next(work)), None)
-            except StopIteration as end:
-                return end.value
+        ranking: list[Point] = []
 
-    def _part_way(self, trial: Trial, rung: int) -> list[Course]:
+        def goals() -> Goals:
+            ranking.extend(
+                (yield from likelihood_search.ranked(self.design, trial.point, self.store))
+            )
+
+        self._finish([goals()])
+        return ranking
+
+    def _pauses(self, trial: Trial, rung: int | None) -> set[Pause]:
+        runs = [] if rung is None else self._part_way(trial, rung)
+        weights = (x.score.translation.system.weights for run in runs for x in run.measurements)
+        return {each for each in weights if isinstance(each, Pause)}
+
+    def _part_way(self, trial: Trial, rung: int) -> list[Run]:
         design = self.design
         share = design.settings.reduction ** (rung - design.rungs)
         return [part_way(x, design.shared_stages, share) for x in design.training(trial.point)]
-
-    def _fail(self, trial: Trial, error: AdaptmtError) -> None:
-        trial.status, trial.error = "failed", str(error)
-        self._note(trial)
 
     def _note(self, trial: Trial) -> None:
         self.record.save(self.store.output)
@@ -190,7 +174,3 @@ def _recorded(trial: Trial, rung: int | None) -> float | None:
     if rung is None:
         return trial.objective
     return trial.checks[rung] if rung < len(trial.checks) else None
-
-
-def _goals_of(design: Design, courses: Sequence[Course]) -> list[Score]:
-    return [each.score for course in courses for each in design.judged(course)]

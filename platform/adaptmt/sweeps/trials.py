@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from adaptmt.storage.access import fetched, send
 from adaptmt.storage.files import read_manifest, write_json
+from adaptmt.storage.location import Location
 from adaptmt.storage.paths import children, exists
 from adaptmt.sweeps.space import Point, Settings
 
@@ -21,7 +21,7 @@ class Trial:
     point: Point  # as the search asked for it
     method: str
     settings: Settings  # those of both points
-    chosen: Point = field(default_factory=dict)  # by screening
+    chosen: Point = field(default_factory=dict)  # by the likelihood search
     status: Literal["running", "finished", "stopped", "failed"] = "running"
     checks: list[float] = field(default_factory=list)  # the objective at each rung on the way
     objective: float | None = None  # at the end
@@ -32,7 +32,7 @@ class Trial:
 
     @property
     def description(self) -> str:
-        """Short, since MLflow's list of runs is narrow."""
+        """The settings in brief, since MLflow's list of runs is narrow."""
         endings = [key.rpartition(".")[2] for key in self.settings]
         names = endings if len(set(endings)) == len(endings) else list(self.settings)
         return " ".join(
@@ -73,12 +73,13 @@ class Record:
         statuses = Counter(each.status for each in self.trials)
         return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
-    def folder(self, output: Path) -> Path:
+    def folder(self, output: Location) -> Location:
         return output / SWEEPS / f"{self.name}-{self.key[:8]}"
 
-    def save(self, output: Path) -> None:
-        write_json(self.folder(output) / RECORD, {"format": FORMAT} | asdict(self))
-        send(self.folder(output) / RECORD)
+    def save(self, output: Location) -> None:
+        file = self.folder(output) / RECORD
+        write_json(file.local, {"format": FORMAT} | asdict(self))
+        file.upload()
 
     @classmethod
     def open(cls, path: Path) -> Record:
@@ -88,8 +89,8 @@ class Record:
         return cls(**stored)
 
 
-def records_in(output: Path) -> list[Record]:
-    paths = (folder / RECORD for folder in children(fetched(output / SWEEPS)))
+def records_in(output: Location) -> list[Record]:
+    paths = (folder / RECORD for folder in children((output / SWEEPS).fetch()))
     return [Record.open(path) for path in paths if exists(path)]
 
 

@@ -3,24 +3,24 @@
 import os
 import socket
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 from mlflow.exceptions import MlflowException
 
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.storage.location import Location
 from adaptmt.tracking import server, views
-from adaptmt.tracking.runs import Runs
+from adaptmt.tracking.runs import MlflowRuns
 
 MOST_LINKS = 5
 PAGE = 100  # runs. The browser keeps this setting, so no view can change it
 
 
-def show(output: Path, port: int) -> None:
+def show(output: Location, port: int) -> None:
     require(
         server.is_tracked(output), f"{output} holds no {server.DATABASE}: run a job into it first."
     )
-    runs, address = Runs(output), server.team_url() or f"http://127.0.0.1:{port}"
+    runs, address = MlflowRuns(output), server.team_url() or f"http://127.0.0.1:{port}"
     try:
         shown = [views.publish(runs, each) for each in runs.parents()[:MOST_LINKS]]
     except MlflowException as error:
@@ -46,7 +46,7 @@ def _require_free(port: int) -> None:
         raise AdaptmtError(f"cannot use port {port}: {error.strerror}. Set --port.") from None
 
 
-def _serve(output: Path, port: int) -> NoReturn:
+def _serve(output: Location, port: int) -> NoReturn:
     """Become the server. The URI may hold a password, so it stays off the command line."""
     options = {
         "--default-artifact-root": server.artifacts_uri(output),

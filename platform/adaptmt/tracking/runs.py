@@ -19,10 +19,11 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 
-from adaptmt.experiments.store import RESULTS, SUMMARY
-from adaptmt.storage.claims import Claims
+from adaptmt.runs.records import RESULTS, SUMMARY
 from adaptmt.storage.files import atomic
+from adaptmt.storage.location import Location
 from adaptmt.tracking import server
+from adaptmt.workflow.leases import Leases
 
 KEY_TAG, RESULTS_TAG, PARENT_TAG = "adaptmt.key", "adaptmt.results", "mlflow.parentRunId"
 RETRY_SECONDS = 300
@@ -32,11 +33,11 @@ Points = dict[tuple[str, int], float]  # by metric name and step
 log = logging.getLogger(__name__)
 
 
-class Runs:
-    """With a job's `claims`, it logs in turn with other jobs, so that nothing is logged twice."""
+class MlflowRuns:
+    """With a job's `leases`, it logs in turn with other jobs, so that nothing is logged twice."""
 
-    def __init__(self, output: Path, claims: Claims | None = None) -> None:
-        self.output, self._claims, self._retry_at = output.resolve(), claims, 0.0
+    def __init__(self, output: Location, leases: Leases | None = None) -> None:
+        self.output, self._leases, self._retry_at = output.resolve(), leases, 0.0
         self.opened: dict[str, Run] = {}  # by key
 
     @property
@@ -45,8 +46,8 @@ class Runs:
 
     @contextmanager
     def best_effort(self) -> Iterator[None]:
-        """The store holds the results, so no work ends because MLflow is down."""
-        with self._claims.holding(server.DATABASE) if self._claims else nullcontext():
+        """The output holds the results, so no work ends because MLflow is down."""
+        with self._leases.holding(server.DATABASE) if self._leases else nullcontext():
             try:
                 yield
             except Exception as error:  # its databases and artifact stores each raise their own
@@ -87,11 +88,11 @@ class Runs:
         return self.opened[key]
 
     def children(self, parent: Run) -> list[Run]:
-        """At most a thousand."""
+        """Return at most a thousand of them."""
         return self._search(f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'")
 
     def parents(self) -> list[Run]:
-        """The run of each job and sweep, newest first."""
+        """Return the MLflow run of each job and sweep, newest first."""
         return self._search(f"tags.`{KEY_TAG}` != '' AND tags.`{PARENT_TAG}` IS NULL")
 
     def log_points(self, run: Run, points: Points) -> None:
@@ -117,11 +118,11 @@ class Runs:
     def log_results(self, run: Run) -> None:
         if run.data.tags.get(RESULTS_TAG) != (digest := self._results_digest()):
             for name in (RESULTS, SUMMARY):
-                self.client.log_artifact(run.info.run_id, str(self.output / name))
+                self.client.log_artifact(run.info.run_id, str(self.output.local / name))
             self.client.set_tag(run.info.run_id, RESULTS_TAG, digest)
 
     def attach(self, path: Path) -> int:
-        """To the runs that hold the output's present results. Returns how many there are."""
+        """Attach a file to the runs that hold the output's present results, and count those."""
         if not server.is_tracked(self.output):
             return 0
         runs = self._search(f"tags.`{RESULTS_TAG}` = '{self._results_digest()}'")
@@ -134,7 +135,7 @@ class Runs:
 
     @property
     def _experiment_name(self) -> str:
-        return os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"adaptmt {self.output.name}"
+        return os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"adaptmt {self.output.path.name}"
 
     def _find_experiment(self) -> str | None:
         found = self.client.get_experiment_by_name(self._experiment_name)
@@ -148,10 +149,10 @@ class Runs:
         return self.client.search_runs(experiments, condition) if experiments else []
 
     def _results_digest(self) -> str:
-        return hashlib.sha256((self.output / RESULTS).read_bytes()).hexdigest()
+        return hashlib.sha256((self.output.local / RESULTS).read_bytes()).hexdigest()
 
 
 def _colour(number: int) -> str:
-    """Hues a golden angle apart. MLflow's own choice repeats within a handful of runs."""
+    """Hues lie a golden angle apart. MLflow's own choice repeats within a handful of runs."""
     channels = colorsys.hls_to_rgb(number * 0.382 % 1, (0.35, 0.5, 0.65)[number % 3], 0.6)
     return "#" + "".join(f"{round(255 * each):02x}" for each in channels)

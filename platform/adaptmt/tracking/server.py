@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
+from adaptmt.storage.location import Location
+from adaptmt.storage.node_cache import cache
 from adaptmt.storage.paths import is_file
-from adaptmt.storage.places import kept_locally, without_credentials
+from adaptmt.storage.secrets import without_credentials
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 
@@ -16,24 +18,24 @@ def team_uri() -> str | None:
 
 
 def team_url() -> str | None:
-    """The address to show, if the URI is that of a server and not of a database."""
+    """Return the address to show, if the URI is that of a server and not of a database."""
     uri = team_uri() or ""
     return without_credentials(uri).rstrip("/") if re.match("https?://", uri) else None
 
 
-def is_tracked(output: Path) -> bool:
+def is_tracked(output: Location) -> bool:
     return bool(team_uri()) or is_file(database(output))
 
 
-def database(output: Path) -> Path:
-    return kept_locally(output) / DATABASE
+def database(output: Location) -> Path:
+    return _kept_locally(output) / DATABASE
 
 
-def artifacts_uri(output: Path) -> str:
-    return (kept_locally(output) / ARTIFACTS).as_uri()
+def artifacts_uri(output: Location) -> str:
+    return (_kept_locally(output) / ARTIFACTS).as_uri()
 
 
-def local_uri(output: Path) -> str:
+def local_uri(output: Location) -> str:
     return sqlite_uri(database(output))
 
 
@@ -43,3 +45,8 @@ def sqlite_uri(file: Path) -> str:
 
 def cause_of(error: Exception) -> str:
     return without_credentials(str(error).strip().partition("\n")[0] or repr(error))
+
+
+def _kept_locally(output: Location) -> Path:
+    """A database cannot lie in S3."""
+    return cache() / "local" / output.path if output.is_remote else output.path.resolve()

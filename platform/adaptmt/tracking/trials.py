@@ -2,18 +2,20 @@
 
 import json
 
-from adaptmt.experiments.job import Job
-from adaptmt.experiments.job_file import flat_settings
-from adaptmt.experiments.step import digest
+from adaptmt.runs.job import Job
+from adaptmt.runs.job_file import flat_settings
 from adaptmt.sweeps.trials import Record, Trial, text_of
 from adaptmt.tracking import views
 from adaptmt.tracking.metrics import safe_name
-from adaptmt.tracking.runs import Runs
+from adaptmt.tracking.runs import MlflowRuns
+from adaptmt.workflow.step import digest
 
 STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
-def log_trials(runs: Runs, job: Job, record: Record, trials: list[Trial], status: str) -> None:
+def log_trials(
+    runs: MlflowRuns, job: Job, record: Record, trials: list[Trial], status: str
+) -> None:
     if not runs.is_worth_trying:
         return
     with runs.best_effort():
@@ -22,7 +24,7 @@ def log_trials(runs: Runs, job: Job, record: Record, trials: list[Trial], status
         parent = runs.open(record.key, f"sweep {record.name}", fixed | swept)
         for trial in trials:
             if record.screened and trial.status == "running":
-                continue  # its name would lack the settings that screening has yet to choose
+                continue  # its name would lack the settings that are yet to be chosen
             seeds = record.seeds if len(record.seeds) > 1 else record.seeds[0]
             params = {"method": trial.method, "order": " > ".join(trial.order), "seed": seeds}
             params |= {_param(key): text_of(key, x) for key, x in trial.settings.items()}

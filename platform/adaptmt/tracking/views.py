@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mlflow.entities import Run
 
-from adaptmt.tracking.runs import PARENT_TAG, Runs
+from adaptmt.tracking.runs import PARENT_TAG, MlflowRuns
 
 SWEPT, OBJECTIVE, FIRST_CHECK = "swept", "trial/objective", "trial/check_1"
 MOST_CHARTS = 24  # in a section, since a tag holds 20,000 characters
@@ -20,7 +20,7 @@ class View(NamedTuple):
     runs: int
 
 
-def publish(runs: Runs, parent: Run) -> View:
+def publish(runs: MlflowRuns, parent: Run) -> View:
     """Lay out the runs of a job or a sweep."""
     run_id, experiment = parent.info.run_id, parent.info.experiment_id
     children = runs.children(parent)

@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from adaptmt.models.batch import Example, token_batches
+import numpy as np
+
+from adaptmt.models.batch import Example, batch_bounds
+from adaptmt.training.dataset import Dataset, Indexes
 from adaptmt.training.settings import TrainSettings
 
 
@@ -17,38 +20,35 @@ def shuffled(size: int, seed: str) -> list[int]:
     return random.Random(seed).sample(range(size), size)
 
 
-def mixed(corpora: Sequence[Sequence[Example]], temperature: float, seed: int) -> list[Example]:
-    """All the examples, repeated so that a corpus's share follows size ** (1 / temperature)."""
-    largest, found = max(map(len, corpora)), []
-    for number, corpus in enumerate(corpora):
-        wanted = round(largest * (len(corpus) / largest) ** (1 / temperature))
-        copies, rest = divmod(wanted, len(corpus))
-        found += [*corpus] * copies
-        found += random.Random(f"{seed} mixing {number}").sample(corpus, rest)
-    return found
-
-
 class Batches:
-    """Batches of similar length, in epochs."""
+    """Batches of similar length, in epochs. Only their indexes are held in memory."""
 
     def __init__(self, examples: Sequence[Example], settings: TrainSettings, seed: int) -> None:
         self.examples, self.settings, self.seed = examples, settings, seed
-        self._lengths = [example.length for example in examples]
-        self._epochs: dict[int, list[list[int]]] = {}
-        self._batches_per_epoch = len(self._epoch(0))  # shuffling moves no batch boundary
+        known = examples.lengths if isinstance(examples, Dataset) else None
+        self._lengths = np.array([each.length for each in examples]) if known is None else known
+        self._bounds = batch_bounds(np.sort(self._lengths)[::-1], settings.batch_tokens)
+        self._epochs: dict[int, tuple[Indexes, Indexes]] = {}
 
     def draw(self, step: int) -> list[list[Example]]:
-        count = self.settings.batches_per_step
-        places = [divmod(step * count + batch, self._batches_per_epoch) for batch in range(count)]
-        self._epochs = {epoch: self._epoch(epoch) for epoch, _ in places}
-        return [[self.examples[i] for i in self._epochs[epoch][at]] for epoch, at in places]
+        return [[self.examples[index] for index in batch] for batch in self.indexes(step)]
 
-    def _epoch(self, epoch: int) -> list[list[int]]:
-        if epoch in self._epochs:
-            return self._epochs[epoch]
-        ties = shuffled(len(self.examples), f"{self.seed} examples {epoch}")
-        batches = token_batches(self._lengths, self.settings.batch_tokens, ties)
-        return [batches[i] for i in shuffled(len(batches), f"{self.seed} batches {epoch}")]
+    def indexes(self, step: int) -> list[list[int]]:
+        count, bounds, found = self.settings.batches_per_step, self._bounds, []
+        places = [divmod(step * count + batch, len(bounds) - 1) for batch in range(count)]
+        self._epochs = {x: self._epochs.get(x) or self._epoch(x) for x in dict(places)}
+        for epoch, place in places:
+            longest_first, batches = self._epochs[epoch]
+            found.append(
+                longest_first[bounds[batches[place]] : bounds[batches[place] + 1]].tolist()
+            )
+        return found
+
+    def _epoch(self, epoch: int) -> tuple[Indexes, Indexes]:
+        """Return the order of the examples and that of the batches. Shuffling moves no bound."""
+        ties = np.array(shuffled(len(self.examples), f"{self.seed} examples {epoch}"))
+        batches = np.array(shuffled(len(self._bounds) - 1, f"{self.seed} batches {epoch}"))
+        return ties[np.argsort(-self._lengths[ties], stable=True)], batches
 
 
 class OldBatch(NamedTuple):
@@ -77,7 +77,7 @@ class OldBatches:
         self._orders: list[dict[int, list[int]]] = [{} for _ in self.domains]  # by epoch
 
     def draw(self, step: int, domain: int) -> list[list[int]]:
-        """A domain's sentences in each batch of a step. No batch holds a sentence twice."""
+        """Return a domain's sentences in each batch of a step. No batch holds a sentence twice."""
         size, count = len(self.domains[domain]), self._sentences[domain]
         batches = self.settings.batches_per_step
         places = [divmod(step * batches + i, size // count) for i in range(batches)]

@@ -9,8 +9,8 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import nn
 
-from adaptmt.storage.access import send
 from adaptmt.storage.files import atomic
+from adaptmt.storage.location import Location
 from adaptmt.storage.paths import exists
 
 History = list[dict[str, float]]  # a row for each finished step
@@ -19,23 +19,25 @@ log = logging.getLogger(__name__)
 
 
 def save(
-    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, history: History
+    file: Location, network: nn.Module, optimizer: torch.optim.Optimizer, history: History
 ) -> None:
     # Given a path, torch would not say why a write failed.
-    with atomic(path) as draft, draft.open("wb") as file:
-        torch.save([network.state_dict(), optimizer.state_dict(), history], file)
-    send(path)
+    with atomic(file.local) as draft, draft.open("wb") as writer:
+        torch.save([network.state_dict(), optimizer.state_dict(), history], writer)
+    file.upload()
 
 
-def restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, most: int) -> History:
+def restore(
+    file: Location, network: nn.Module, optimizer: torch.optim.Optimizer, most: int
+) -> History:
     """Load the checkpoint, if there is a sound one of at most `most` steps, and return those."""
     try:
-        if not (exists(path) and _is_sound(path)):
+        if not (exists(path := file.fetch()) and _is_sound(path)):
             return []
         weights, moments, history = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, pickle.UnpicklingError) as error:
         # Starting again would overwrite a checkpoint that the next try may well read.
-        raise OSError(f"cannot read the checkpoint {path}: {error}") from None
+        raise OSError(f"cannot read the checkpoint {file}: {error}") from None
     if len(history) > most:
         return []
     network.load_state_dict(weights)

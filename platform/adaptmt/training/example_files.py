@@ -10,10 +10,11 @@ from torch import Tensor
 
 from adaptmt.models.batch import Example
 from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.storage.location import Location
 
 
-class Stored(NamedTuple):
-    path: Path
+class ExampleFile(NamedTuple):
+    location: Location
     src: str
     tgt: str
 
@@ -33,10 +34,10 @@ def save_examples(
 
 
 def load_examples(
-    files: Sequence[Stored], tokenizer: Tokenizer
+    files: Sequence[ExampleFile], tokenizer: Tokenizer
 ) -> tuple[list[Example], dict[str, Tensor]]:
-    """The examples and the tensors of several files, end to end."""
-    examples, loaded = [], [load_file(each.path) for each in files]
+    """Return the examples and the tensors of several files, end to end."""
+    examples, loaded = [], [load_file(each.location.fetch()) for each in files]
     for file, tensors in zip(files, loaded, strict=True):
         lengths = tensors.pop("lengths").flatten().tolist()
         sides = [each.tolist() for each in tensors.pop("tokens").split(lengths)]

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 
 import torch
 from torch import Tensor, distributed, nn
@@ -14,12 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.errors import require
 from adaptmt.models.network import Network
+from adaptmt.storage.location import Location
 from adaptmt.training import checkpoints
 from adaptmt.training.settings import TrainSettings
-from adaptmt.training.terms import Method, Term
+from adaptmt.training.terms import Objective, Term
 
 
-class Objective(nn.Module):
+class SummedLoss(nn.Module):
     """DDP expects one forward call a backward pass, so all the terms run inside this one."""
 
     def __init__(self, network: Network, terms: Sequence[Term]) -> None:
@@ -40,11 +40,11 @@ def rank_and_workers() -> tuple[int, int]:
 
 def train(
     network: Network,
-    method: Method,
+    objective: Objective,
     settings: TrainSettings,
     seed: int,
-    checkpoint: Path,
-    on_step: Callable[[int], None] = lambda finished: None,
+    checkpoint: Location,
+    on_step: Callable[[checkpoints.History], None] = lambda history: None,
     pause_at: int | None = None,
 ) -> checkpoints.History:
     """Train in place, from the checkpoint if there is one, and return each step's losses.
@@ -58,14 +58,15 @@ def train(
         network.set_dropout(settings.dropout)
     optimizer = torch.optim.Adam(network.parameters(), betas=settings.adam_betas, fused=True)
     history = checkpoints.restore(checkpoint, network, optimizer, last)
-    objective: nn.Module = Objective(network, method.terms).train()
+    loss: nn.Module = SummedLoss(network, objective.terms).train()
     if workers > 1:
         _require_same_step(len(history), network.device)
-        objective = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+        # Every worker has loaded the same weights, so none need to be sent.
+        loss = DistributedDataParallel(loss, gradient_as_bucket_view=True, init_sync=False)
 
     saved_at = time.monotonic()
     for step in range(len(history), last):
-        row = _backpropagate(objective, network.device, settings, seed, step)
+        row = _backpropagate(loss, network.device, settings, seed, step)
         gradients = [p.grad for p in network.parameters() if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         require(
@@ -76,8 +77,8 @@ def train(
         optimizer.param_groups[0]["lr"] = settings.rate_at(step)
         optimizer.step()
         optimizer.zero_grad()
-        method.after_step()
-        if (count := step + 1 - settings.steps + method.averaged_steps) > 0:
+        objective.after_step()
+        if (count := step + 1 - settings.steps + objective.averaged_steps) > 0:
             _add_to_mean(optimizer, count)
         history.append(row)
         if rank == 0:
@@ -85,8 +86,8 @@ def train(
             if is_due or len(history) == pause_at:
                 checkpoints.save(checkpoint, network, optimizer, history)
                 saved_at = time.monotonic()
-            on_step(len(history))
-    if method.averaged_steps and not pause_at:
+            on_step(history)
+    if objective.averaged_steps and not pause_at:
         for weight, state in optimizer.state.items():
             weight.detach().copy_(state["mean"])
     require(
@@ -115,7 +116,7 @@ def _add_to_mean(optimizer: torch.optim.Optimizer, count: int) -> None:
 
 
 def _backpropagate(
-    objective: nn.Module, device: torch.device, settings: TrainSettings, seed: int, step: int
+    loss: nn.Module, device: torch.device, settings: TrainSettings, seed: int, step: int
 ) -> dict[str, float]:
     """Run this worker's batches, leaving the whole step's gradient on every worker."""
     rank, workers = rank_and_workers()
@@ -125,10 +126,10 @@ def _backpropagate(
     for batch in batches:
         # Dropout follows the batch, and not the worker that happens to get it.
         torch.manual_seed(random.Random(f"{seed} dropout {step} {batch}").getrandbits(63))
-        hold_back = isinstance(objective, DistributedDataParallel) and batch != batches[-1]
-        with objective.no_sync() if hold_back else nullcontext():  # type: ignore[operator]
+        hold_back = isinstance(loss, DistributedDataParallel) and batch != batches[-1]
+        with loss.no_sync() if hold_back else nullcontext():  # type: ignore[operator]
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                found = objective(step, batch)
+                found = loss(step, batch)
             (found["total"] * workers).backward()  # DDP averages, and the shares must add up
         totals = {name: totals.get(name, 0) + value.detach() for name, value in found.items()}
     summed = torch.stack(list(totals.values()))

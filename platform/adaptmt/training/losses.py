@@ -12,7 +12,7 @@ CHUNK_LOGITS = {"cpu": 2**18, "cuda": 2**26}
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """[tokens], from logits of shape [tokens, vocabulary]."""
+    """Return a loss for each token, from logits of shape [tokens, vocabulary]."""
     floor = smoothing / logits.size(1)
 
     def smoothed(rows: slice, predicted: Tensor) -> Tensor:
@@ -23,12 +23,12 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
 
 
 def distillation(logits: Tensor, teacher_logits: Tensor) -> Tensor:
-    """[tokens]: cross-entropy against the teacher's whole distribution (Eq. 1 of the paper)."""
+    """Return each token's cross-entropy against the teacher's distribution (the paper's Eq. 1)."""
     return _SoftCrossEntropy.apply(logits, lambda rows, _: teacher_logits[rows].float().softmax(-1))
 
 
 def partial_distillation(logits: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:
-    """[tokens]: the same, from the teacher's probabilities of [tokens, k] tokens only.
+    """Return the same, from the teacher's probabilities of [tokens, k] tokens only.
 
     What they leave over is shared as the student shares it. So a student that equals its teacher
     has no gradient, where dropping the rest would sharpen it and an even share would flatten it.
@@ -46,7 +46,7 @@ def partial_distillation(logits: Tensor, tokens: Tensor, probabilities: Tensor) 
 def contrastive(
     anchors: Tensor, positives: Tensor, negatives: Tensor | None, temperature: float
 ) -> Tensor:
-    """[sentences]: Eq. 3 of the paper, on features of shape [sentences, model].
+    """Return the paper's Eq. 3 for each sentence, on features of shape [sentences, model].
 
     Every row of `negatives` counts against every anchor. An anchor's own row is its hard negative.
     Without them, the other anchors are the negatives.

@@ -1,6 +1,7 @@
 """A model with the datastores that a user gave it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +26,40 @@ Explanation = dict[str, Any]
 
 
 class AdaptedTranslator:
-    def __init__(self, translator: Translator, stores: Mapping[Path, Datastore]) -> None:
-        self._translator = translator
-        self._stores: dict[Path, Datastore] = {}
-        self._loaded: dict[Datastore, tuple[Retriever, Mixing | Gate]] = {}
+    """The one place where a model, datastores and the pipeline are put together."""
+
+    def __init__(self, translator: Translator, datastores: Mapping[Path, Datastore]) -> None:
+        self.translator = translator
+        self._datastores: dict[Path, Datastore] = {}
         self._manifests: list[bytes] = []
-        self._take_up(dict(stores))
+        self._memory = TranslationMemory(RetrievalScorer(translator, []))
+        self._weighers: dict[Datastore, Mixing | Gate] = {}
+        self._retrievers: dict[Datastore, Retriever] = {}
+        self.use(datastores)
+
+    @property
+    def scorer(self) -> RetrievalScorer:
+        return self._memory.scorer
+
+    def use(self, datastores: Mapping[Path, Datastore]) -> None:
+        """Change to these datastores, loading only what is new.
+
+        An edit may delete files while they are being loaded, and then there is a newer state.
+        """
+        while True:
+            try:
+                return self._load(dict(datastores))
+            except (DamagedError, FileNotFoundError):
+                if (newer := self._on_disk(datastores)) == datastores:
+                    raise
+                datastores = newer
 
     def take_up_edits(self) -> None:
         """Load again each datastore whose manifest has changed."""
-        paths = (folder / MANIFEST for folder in self._stores)
+        paths = (folder / MANIFEST for folder in self._datastores)
         if (manifests := [x.read_bytes() for x in paths if is_file(x)]) != self._manifests:
-            if (stores := self._on_disk(self._stores)) != self._stores:
-                self._take_up(stores)
+            if (datastores := self._on_disk(self._datastores)) != self._datastores:
+                self.use(datastores)
             self._manifests = manifests
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0) -> list[str]:
@@ -60,7 +82,9 @@ class AdaptedTranslator:
         (source, target), origin, retriever = match
         comparisons = (Comparison(each.source, source) for each in rendering.segments)
         closest = max(comparisons, key=lambda each: each.percent)
-        folder = {x: y for y, x in self._stores.items()}[retriever.datastore]
+        folder = {_keys_of(x): y for y, x in self._datastores.items()}[
+            _keys_of(retriever.datastore)
+        ]
         return {
             "share": round(share, 3),
             "src": source,
@@ -72,33 +96,29 @@ class AdaptedTranslator:
             "post_edit": origin.post_edit,
         }
 
-    def _take_up(self, stores: dict[Path, Datastore]) -> None:
-        """An edit may delete files while they are being loaded, and then there is a newer state."""
-        while True:
-            try:
-                return self._load(stores)
-            except (DamagedError, FileNotFoundError):
-                if (newer := self._on_disk(stores)) == stores:
-                    raise
-                stores = newer
-
-    def _load(self, stores: dict[Path, Datastore]) -> None:
-        translator, loaded = self._translator, dict[Datastore, tuple[Retriever, Mixing | Gate]]()
-        size = translator.network.head.output.out_features
-        for folder, store in stores.items():
-            if known := loaded.get(store) or self._loaded.get(store):  # or it would vote twice
-                loaded[store] = known
-                continue
-            store.check(translator.model, folder)
-            store.require_whole(folder)
-            if store.size:
-                retriever = Retriever(store, translator.device, size)
-                loaded[store] = retriever, weigher_of(store, translator.device)
-        memory = TranslationMemory(RetrievalScorer(translator, list(loaded.values())))
-        self._stores, self._loaded, self._memory = stores, loaded, memory
-        self.render = Pipeline(translator, memory if loaded else None).render
+    def _load(self, datastores: dict[Path, Datastore]) -> None:
+        translator, retrievers = self.translator, dict[Datastore, Retriever]()
+        size, weighers = translator.network.head.output.out_features, dict[Datastore, Any]()
+        for folder, datastore in datastores.items():
+            if not (retriever := self._retrievers.get(keys := _keys_of(datastore))):
+                datastore.check(translator.model, folder)
+                datastore.require_whole(folder)
+            if datastore.size and datastore not in weighers:  # or it would vote twice
+                retrievers[keys] = retriever or Retriever(datastore, translator.device, size)
+                weighers[datastore] = self._weighers.get(datastore) or weigher_of(
+                    datastore, translator.device
+                )
+        voters = [(retrievers[_keys_of(datastore)], each) for datastore, each in weighers.items()]
+        self._memory = TranslationMemory(RetrievalScorer(translator, voters), self._memory)
+        self._datastores, self._retrievers, self._weighers = datastores, retrievers, weighers
+        self.render = Pipeline(translator, self._memory if voters else None).render
 
     @staticmethod
-    def _on_disk(stores: Mapping[Path, Datastore]) -> dict[Path, Datastore]:
+    def _on_disk(datastores: Mapping[Path, Datastore]) -> dict[Path, Datastore]:
         """A datastore whose folder has gone serves on as it was."""
-        return {k: Datastore.open(k) if is_file(k / MANIFEST) else x for k, x in stores.items()}
+        return {k: Datastore.open(k) if is_file(k / MANIFEST) else x for k, x in datastores.items()}
+
+
+def _keys_of(datastore: Datastore) -> Datastore:
+    """Datastores that differ only in how they weigh their neighbours can share a retriever."""
+    return replace(datastore, mixing=None, gate=None)

@@ -35,7 +35,7 @@ class Alphabet:
         self.shadow = lru_cache(2**12)(self._shadow)
 
     def spans_in(self, line: str) -> list[Span]:
-        """The markup, and the other text that the tokenizer would lose."""
+        """Return the markup, and the other text that the tokenizer would lose."""
         markup, lost = markup_in(line), set(filter(self._is_lost, set(line)))
         if not lost:
             return markup
@@ -48,7 +48,7 @@ class Alphabet:
         return sorted([*markup, *found])
 
     def mended(self, output: str, source: str) -> str:
-        """Without unknown tokens. In a word, one is most likely a capital that the model lacks."""
+        """Replace unknown tokens. In a word, one is most likely a capital that the model lacks."""
         if UNKNOWN not in output:
             return output
         copies = {self.shadow(x): x for x in _WORD.findall(source) if any(map(self._is_lost, x))}
@@ -76,7 +76,7 @@ class Alphabet:
         return found
 
     def _loses(self, character: str) -> bool:
-        """Whether it is unknown, or normalised into something that means another thing."""
+        """Tell whether a character is unknown, or normalised into one that means another thing."""
         if character.isspace():
             return False
         folded = unicodedata.normalize("NFKC", character)
@@ -91,7 +91,7 @@ class Alphabet:
         return character.lower() != character and not any(map(self._is_lost, character.lower()))
 
     def _shadow(self, text: str) -> str:
-        """What the model writes when it copies this."""
+        """Return what the model writes when it copies this."""
         return self._tokenizer.decode(self._tokenizer.encode_targets([text])[0], UNKNOWN)
 
     def _spelt(self, word: str) -> str:

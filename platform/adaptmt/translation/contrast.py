@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.retrieval.forcing import log_likelihoods
-from adaptmt.translation.pipeline import Rivals
 from adaptmt.translation.words import FUZZY_MATCH, Comparison
 
 # The evidence that an output needs, in nats: against the stored source, and against the input with
@@ -21,6 +20,8 @@ COPIED, CONTAINED, VERBATIM = 0.65, 0.75, 0.85
 # Each rival costs a pass through the model. A large difference is easily seen, so it is tested only
 # if the output is nearly the stored target.
 MOST_DIFFERENCES, SMALL_DIFFERENCE_WORDS = 3, 5
+
+Rivals = dict[str, float]  # similar sources, each with the evidence that is needed against it
 
 
 def rivals_of(text: str, output: str, stored: Iterable[Pair]) -> Rivals:

@@ -49,7 +49,7 @@ def shares_by_pair(
 
 @torch.inference_mode()
 def shares_of(scorer: RetrievalScorer, lines: Sequence[Sequence[Example]]) -> list[Shares]:
-    """For lines as `Translator.examples` gives them. What a line's shares lack is the model's."""
+    """Take lines as `Translator.examples` gives them. What their shares lack is the model's."""
     examples = [piece for line in lines for piece in line]
     line_of = [number for number, line in enumerate(lines) for _ in line]
     lengths = [sum(len(piece.target) for piece in line) for line in lines]

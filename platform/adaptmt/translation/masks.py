@@ -1,7 +1,7 @@
 """What the model gets in place of a sentence's spans, and finding that again in its output.
 
 It first gets the sentence as it is, which is what it was trained on and what datastores hold. If a
-span does not come back, it gets stand-ins that are easier to copy.
+span does not come back, it gets masks that are easier to copy.
 """
 
 import re
@@ -15,7 +15,7 @@ from adaptmt.translation.alphabet import UNKNOWN, Alphabet
 from adaptmt.translation.sentence import SIDES, Sentence
 from adaptmt.translation.spans import Span, markup_in, replaced
 
-LONGEST_COPIED = 60  # characters; a longer span goes straight to a stand-in
+LONGEST_COPIED = 60  # characters; a longer span goes straight to a mask
 
 
 class Style(Enum):
@@ -104,7 +104,7 @@ def _pattern(mask: str) -> str:
 
 
 def _own_pattern(sentence: Sentence, shadow: str, spans: Sequence[Span]) -> str:
-    """Not as a part of a longer word or address, unless it was one in the source."""
+    """Match it as a part of a longer word or address only if it was one in the source."""
 
     def is_bounded(side: int) -> bool:
         could_join = re.match(rf"[\w{UNKNOWN}]", shadow[-side])

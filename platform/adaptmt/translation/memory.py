@@ -17,8 +17,7 @@ from adaptmt.retrieval.forcing import log_likelihoods
 from adaptmt.retrieval.retriever import Retriever
 from adaptmt.retrieval.scorer import RetrievalScorer
 from adaptmt.retrieval.sources import Sources, signatures
-from adaptmt.translation.contrast import rivals_of, shortfalls
-from adaptmt.translation.pipeline import Rivals
+from adaptmt.translation.contrast import Rivals, rivals_of
 from adaptmt.translation.segmenting import sentences_of
 from adaptmt.translation.words import FUZZY_MATCH, Comparison
 
@@ -35,15 +34,15 @@ class _StoredPairs:
     """One datastore's text, numbered over all its shards."""
 
     def __init__(self, retriever: Retriever, translator: Translator) -> None:
-        store, self._retriever = retriever.datastore, retriever
-        by_shard = [shard.read_pairs(each) for each in store.shards]
+        datastore, self._retriever = retriever.datastore, retriever
+        by_shard = [shard.read_pairs(each) for each in datastore.shards]
         self._pairs, self._ends = [*chain(*by_shard)], [*accumulate(map(len, by_shard))]
         self.real: dict[str, list[int]] = defaultdict(list)
-        for origin, pairs, end in zip(store.origins, by_shard, self._ends, strict=True):
+        for origin, pairs, end in zip(datastore.origins, by_shard, self._ends, strict=True):
             for number, (source, _) in enumerate(pairs if origin.real else (), end - len(pairs)):
                 self.real[source].append(number)
-        unsaved = (Sources.in_shard(each, translator.tokenizer) for each in store.shards)
-        self._sources = retriever.sources if store.sources else Sources.joined(unsaved)
+        unsaved = (Sources.in_shard(each, translator.tokenizer) for each in datastore.shards)
+        self._sources = retriever.sources if datastore.sources else Sources.joined(unsaved)
 
     def __getitem__(self, number: int) -> Match:
         origin = self._retriever.datastore.origins[bisect_right(self._ends, number)]
@@ -57,13 +56,17 @@ class _StoredPairs:
 class TranslationMemory:
     """It reads all the text at once, so an edit that deletes a file does not disturb it."""
 
-    def __init__(self, scorer: RetrievalScorer) -> None:
+    def __init__(self, scorer: RetrievalScorer, earlier: "TranslationMemory | None" = None) -> None:
         self._translator, self._tokenizer = scorer.translator, scorer.translator.tokenizer
-        self._stores = {each: _StoredPairs(each, scorer.translator) for each, _ in scorer.stores}
+        known = earlier._datastores if earlier else {}
+        self._datastores: dict[Retriever, _StoredPairs] = {
+            each: known.get(each) or _StoredPairs(each, scorer.translator)
+            for each, _ in scorer.datastores
+        }
         self.scorer, self.cautious_scorer = scorer, replace(scorer, cautious=True)
 
     def at(self, retriever: Retriever, number: int) -> Match:
-        return self._stores[retriever][number]
+        return self._datastores[retriever][number]
 
     def exact(self, texts: Iterable[str]) -> dict[str, str]:
         """Return the stored translation of each text that is a real pair's source."""
@@ -74,7 +77,9 @@ class TranslationMemory:
 
         Of equally common ones, it is the one that the model finds likeliest per token.
         """
-        by_store = [[x[number] for number in x.real.get(text, ())] for x in self._stores.values()]
+        by_store = [
+            [x[number] for number in x.real.get(text, ())] for x in self._datastores.values()
+        ]
         if post_edits := [each for each in chain(*by_store) if each.origin.post_edit]:
             return post_edits[-1]
         matches = next(filter(None, reversed(by_store)), [])
@@ -87,7 +92,10 @@ class TranslationMemory:
         return [*tied.values()][means.index(max(means))]
 
     def like_paragraphs(self, paragraphs: Sequence[str]) -> list[str]:
-        """Return those whose every sentence is a fuzzy match of that in one stored source."""
+        """Return those whose every sentence is a fuzzy match of that in one stored source.
+
+        The stored pair can lead the model through such a paragraph in one piece.
+        """
 
         def is_like(paragraph: str, stored: str) -> bool:
             ours, theirs = (sentences_of(x, self._tokenizer.src) for x in (paragraph, stored))
@@ -98,17 +106,17 @@ class TranslationMemory:
         return [text for text, pairs in found if any(is_like(text, x) for x, _ in pairs)]
 
     def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
+        """For each source and its output, return what else that output may be translating."""
         found = zip(outputs.items(), self._candidates([*outputs]), strict=True)
         return {text: rivals_of(text, output, pairs) for (text, output), pairs in found}
-
-    def shortfalls(
-        self, outputs: Mapping[str, str], rivals: Mapping[str, Rivals]
-    ) -> dict[str, float]:
-        return shortfalls(self._translator, outputs, rivals)
 
     def _candidates(self, texts: Sequence[str]) -> list[list[Pair]]:
         encoded = map(self._tokenizer.without_signals, self._tokenizer.encode_sources(texts))
         return [
-            [pair for store in self._stores.values() for pair in store.closest(signature)]
+            [
+                pair
+                for datastore in self._datastores.values()
+                for pair in datastore.closest(signature)
+            ]
             for signature in signatures(list(encoded))
         ]

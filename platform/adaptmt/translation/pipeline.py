@@ -1,12 +1,13 @@
-"""A line for each line: cut into sentences, translated, checked, and joined again."""
+"""The pipeline cuts each line into sentences, translates and checks them, and joins them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Protocol
 
 from adaptmt.decoding.search import Scorer
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.translation.contrast import shortfalls
+from adaptmt.translation.memory import TranslationMemory
 from adaptmt.translation.protecting import SentenceTranslator
 from adaptmt.translation.rendering import Rendering, Segment
 from adaptmt.translation.segmenting import clauses_of, sentences_of
@@ -14,39 +15,14 @@ from adaptmt.translation.segmenting import clauses_of, sentences_of
 TOLERANCE = 0.5  # of a shortfall, in nats
 
 Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
-Rivals = dict[str, float]  # similar sources, each with the evidence that is needed against it
 Found = dict[str, Rendering]
 Translate = Callable[[list[str], Scorer | None], Found]
 
 
-class Memory(Protocol):
-    """What datastores offer."""
-
-    @property
-    def scorer(self) -> Scorer: ...
-
-    @property
-    def cautious_scorer(self) -> Scorer:
-        """It only chooses among the tokens that the model finds plausible."""
-
-    def exact(self, texts: Iterable[str]) -> dict[str, str]:
-        """Return the translations that are to be given to the letter."""
-
-    def like_paragraphs(self, paragraphs: Sequence[str]) -> list[str]:
-        """Return those that a stored pair can lead the model through in one piece."""
-
-    def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
-        """For each source and its output, return what else that output may be translating."""
-
-    def shortfalls(
-        self, outputs: Mapping[str, str], rivals: Mapping[str, Rivals]
-    ) -> dict[str, float]:
-        """Return how far each output is from showing that it translates none of its rivals."""
-
-
 class Pipeline:
-    def __init__(self, translator: Translator, memory: Memory | None = None) -> None:
+    def __init__(self, translator: Translator, memory: TranslationMemory | None = None) -> None:
         self._sentences, self._memory = SentenceTranslator(translator), memory
+        self._translator = translator
         self._src, self._tgt = translator.tokenizer.src, translator.tokenizer.tgt
 
     def render(
@@ -68,19 +44,19 @@ class Pipeline:
         found = self._joined(cut, found)
         return [found[line] for line in lines]
 
-    def _retrieving(self, texts: list[str], translate: Translate, memory: Memory) -> Found:
+    def _retrieving(
+        self, texts: list[str], translate: Translate, memory: TranslationMemory
+    ) -> Found:
         """An output in doubt is made again with cautious retrieval, and at last with none."""
         first = translate(texts, memory.scorer)
         rivals = memory.rivals(_texts_of(first))
         tries: dict[str, list[tuple[Rendering, float]]] = {text: [] for text in texts}
 
         def doubted(found: Found) -> list[str]:
-            shortfalls = memory.shortfalls(_texts_of(found), rivals)
+            lacking = shortfalls(self._translator, _texts_of(found), rivals)
             for text, rendering in found.items():
-                tries[text].append((rendering, shortfalls[text]))
-            return [
-                k for k, x in found.items() if x.numbers or x.is_cut or shortfalls[k] > TOLERANCE
-            ]
+                tries[text].append((rendering, lacking[text]))
+            return [k for k, x in found.items() if x.numbers or x.is_cut or lacking[k] > TOLERANCE]
 
         cut = {x: clauses_of(x) if first[x].numbers else [x] for x in doubted(first)}
         second = self._joined(cut, translate(_pieces_in(cut), memory.cautious_scorer))

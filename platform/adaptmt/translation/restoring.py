@@ -72,14 +72,14 @@ def _by_position(sentence: Sentence, output: str, found: Sequence[Place]) -> lis
 
 
 def _follows_a_word(sentence: Sentence, span: Span) -> bool:
-    """Or else it comes before one."""
+    """Tell whether a span follows a word, or else comes before one."""
     if span.opens or span.closes:
         return span.closes
     return sentence.touches(span, BEFORE, r"\w") or not sentence.touches(span, AFTER, r"[\w\s]")
 
 
 def _word_edges(output: str, taken: Sequence[Place]) -> tuple[list[int], list[int]]:
-    """Where something can go before a word, and where after one."""
+    """Return where something can go before a word, and where after one."""
     is_unspaced = " " not in output and not output.isascii()
     words = [x.span() for x in re.finditer(r"\w" if is_unspaced else r"\S*[^\s.,;:!?]", output)]
     inside = {at for each in taken for at in range(each.start + 1, each.end)}
@@ -100,7 +100,7 @@ def _in_valid_order(sentence: Sentence, places: list[Place]) -> list[Place]:
 
 
 def _mark(sentence: Sentence, place: Place, style: Style) -> str:
-    """For the span, and for the spacing that it had in the source."""
+    """Return the mark for a span, and for the spacing that it had in the source."""
     span, is_new = place.span, place.start == place.end
     if span is None or (style is Style.AS_IT_IS and not is_new and span.kind != "tag"):
         return SPAN if span else ""

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from adaptmt.data.locales import plain
+from adaptmt.decoding.splitting import BETWEEN_WORDS, halved
 from adaptmt.translation.spans import Span, blanked, markup_in, replaced
 
 # Quotations and brackets are kept whole up to this length.
@@ -64,7 +65,7 @@ def joined(sources: Sequence[str], translations: Sequence[str], language: str) -
 
 
 def _ends(text: str, language: str) -> list[int]:
-    """Of all sentences but the last."""
+    """Return where each sentence ends, except the last."""
     import sentencex
 
     found = sentencex.get_sentence_boundaries(plain(language), text)
@@ -74,13 +75,11 @@ def _ends(text: str, language: str) -> list[int]:
 
 
 def _shortened(cuts: Sequence[int], line: str, markup: Sequence[Span]) -> list[int]:
-    """With more cuts, between words. Restoring spans takes time in the square of their number."""
-    text, found = blanked(line, markup, "X"), [0]
-    for end in cuts[1:]:
-        while (space := text.find(" ", found[-1] + MOST_CHARACTERS, end)) > 0:
-            found.append(space)
-        found.append(end)
-    return found
+    """Add cuts between words. Restoring spans takes time in the square of their number."""
+    text = blanked(line, markup, "X")
+    sentences = (text[start:end] for start, end in pairwise(cuts))
+    pieces = (halved(x, lambda y: len(y) <= MOST_CHARACTERS, BETWEEN_WORDS) for x in sentences)
+    return [0, *accumulate(len(piece) for each in pieces for piece in each)]
 
 
 def _after_closers(line: str, cuts: Sequence[int], markup: Sequence[Span]) -> list[int]:

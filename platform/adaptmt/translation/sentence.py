@@ -30,7 +30,7 @@ class Sentence(NamedTuple):
 
     @property
     def bare(self) -> str:
-        """With its spans blanked out."""
+        """The text with its spans blanked out."""
         return blanked(self.text, self.spans)
 
     def around(self, translation: str) -> str:

@@ -48,14 +48,14 @@ class Span(NamedTuple):
 
 
 def markup_in(line: str) -> list[Span]:
-    """Tags, placeholders, URLs, e-mail addresses and Windows paths, in order."""
+    """Return tags, placeholders, URLs, e-mail addresses and Windows paths, in order."""
     if not _MAY_HOLD_MARKUP.search(line):
         return []
     return [Span(*each.span(), each[0], each.lastgroup) for each in _MARKUP.finditer(line)]  # type: ignore[arg-type]
 
 
 def unpaired(spans: Iterable[Span]) -> list[Span]:
-    """The tags that are left once all that nest properly have cancelled out."""
+    """Return the tags that are left once all that nest properly have cancelled out."""
     left: list[Span] = []
     for span in (each for each in spans if each.opens or each.closes):
         if span.closes and left and left[-1].opens and left[-1].tag_name == span.tag_name:

@@ -46,7 +46,7 @@ def find_header(head: Sequence[Row], sides: Sides, name: str) -> Header | None:
 
 
 def without_header(head: Sequence[Row], sides: Sides, name: str) -> Header:
-    """A table of two columns needs none: the source comes first."""
+    """A table of two columns needs no header, since the source comes first."""
     filled = [(n, [i for i, cell in enumerate(cells) if cell.strip()], cells) for n, cells in head]
     require(bool(filled), f"{name} holds no text.")
     number, columns, cells = next((each for each in filled if len(each[1]) > 1), filled[0])
@@ -63,7 +63,7 @@ def without_header(head: Sequence[Row], sides: Sides, name: str) -> Header:
 
 
 def columns_named(names: Sequence[str], sides: Sides, place: str) -> tuple[int, int] | None:
-    """By language if it can be, or else by words such as `source` and `target`."""
+    """Find the columns by language, or else by words such as `source` and `target`."""
     parsed = [_parsed(name) for name in names]
     languages = [_language(rest, sides) for _, rest in parsed]
 
@@ -97,7 +97,7 @@ def _parsed(name: str) -> tuple[str | None, str]:
 
 
 def _language(rest: str, sides: Sides) -> str:
-    """A code, if the rest of a column's name is one, or is the name of one of the two languages."""
+    """Return a language code, if the rest of a column's name is one or names a language."""
     if TAG.fullmatch(rest):
         # `de la` and `en route` are text.
         subtags = rest.split("-")[1:]
@@ -107,7 +107,7 @@ def _language(rest: str, sides: Sides) -> str:
 
 @cache
 def _names(*languages: str) -> dict[str, str]:
-    """What the languages and their regions are called, in English and in each of them."""
+    """Return the names of the languages and their regions, in English and in each of them."""
     from babel import Locale, localedata
 
     known = [each for each in localedata.locale_identifiers() if each.split("_")[0] in languages]

@@ -15,7 +15,7 @@ BREAK = re.compile(r"^lb$|<br\b|<w:(br|tab)\b|xlf:lb", re.IGNORECASE)
 
 
 def elements(file: UserFile, root: str, names: Sequence[str]) -> Iterator[Element]:
-    """Each of these elements once it is whole. It is freed when the next is asked for."""
+    """Yield each of these elements once it is whole. It is freed at the next one."""
     parser = etree.XMLPullParser(
         tag=[f"{{*}}{name}" for name in names],
         encoding="utf-8",
@@ -60,7 +60,7 @@ def child(element: Element, name: str) -> Element | None:
 
 
 def text_of(element: Element | None) -> str:
-    """The words, without the codes of inline tags."""
+    """Return the words, without the codes of inline tags."""
     if element is None:
         return ""
     if not len(element):

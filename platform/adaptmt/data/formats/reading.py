@@ -41,7 +41,7 @@ def holds_pairs(path: Path) -> bool:
 
 
 def units_of(files: Files, sides: Sides) -> Iterator[Unit]:
-    """Normalised, and without those that hold nothing."""
+    """Yield a file's units, normalised, and without those that hold nothing."""
     for line, source, target, flaw in aligned.read(*files) if files[1:] else _read(files[0], sides):
         if source and target:
             yield Unit(line, source, target, flaw)

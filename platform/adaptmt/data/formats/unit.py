@@ -27,7 +27,7 @@ class Sides(NamedTuple):
     by_name: bool = False  # where a file is read in several directions, "source" says nothing
 
     def is_reverse_of(self, source: str | None, target: str | None, place: str) -> bool | None:
-        """For a file that may state its languages. None if they are others."""
+        """Compare the languages that a file may state. The answer is None if they are others."""
 
         def fits(code: str, label: str | None) -> bool:
             return not label or bool(closest(code, [label]))

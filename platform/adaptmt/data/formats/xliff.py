@@ -62,6 +62,6 @@ def _segments(unit: Element) -> Iterator[tuple[str, str, bool]]:
 
 
 def _marked(element: Element | None) -> dict[str | None, str]:
-    """The sentences of a unit that a tool has segmented."""
+    """Return the sentences of a unit that a tool has segmented."""
     marks = () if element is None else element.iter("{*}mrk")
     return {each.get("mid"): text_of(each) for each in marks if each.get("mtype") == "seg"}

@@ -49,7 +49,7 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
 
 
 def _text(value: Any) -> str:
-    """What was typed, as nearly as a cell that Excel took for something else still tells."""
+    """Return what was typed, as nearly as a cell that Excel took for something else tells."""
     if isinstance(value, bool):
         return str(value).upper()
     return f"{value:.15g}" if isinstance(value, float) else str(value)

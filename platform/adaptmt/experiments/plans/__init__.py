@@ -1,1 +1,0 @@
-"""Pure functions from a job to the steps that it needs."""

@@ -1,0 +1,54 @@
+"""`adapter` trains small layers for each domain inside a frozen model."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from adaptmt.errors import require, require_positive
+from adaptmt.methods.method import JobSettings
+from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.training import OneDomainMethod
+from adaptmt.training.student import Student
+from adaptmt.training.terms import Objective
+from adaptmt.workflow.artifacts import ArtifactStore
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    size: int = 64
+    learning_rate: float = 1e-3
+    # Behind a frozen output layer, adapters can flatten a distribution only by spoiling it.
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "size", "learning_rate")
+        require(0 <= self.label_smoothing < 1, "label_smoothing must be from 0 to below 1")
+
+
+class Adapter(OneDomainMethod):
+    name = "adapter"
+    sections = (("adapter", AdapterSettings),)
+
+    @classmethod
+    def learns_from_dev(cls, job: JobSettings) -> bool:
+        return False
+
+    def model_for(self, domain: str) -> Stage:
+        own, parent = self.job.section(AdapterSettings), self.pretrained.weights
+        rate, smoothing = own.learning_rate, own.label_smoothing
+        train = replace(self.job.train, learning_rate=rate, label_smoothing=smoothing)
+        return self.stage(AdapterStage, parent, (domain,), train=train, size=own.size)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdapterStage(Stage):
+    method = Adapter.name
+
+    size: int
+
+    def objective(self, store: ArtifactStore) -> MakeObjective:
+        return partial(objective, size=self.size)
+
+
+def objective(student: Student, size: int) -> Objective:
+    student.train_only_adapters(size)
+    return student.fine_tuning()

@@ -1,0 +1,145 @@
+"""`ewc` penalises moving each weight by its Fisher information on the old domains' dev pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from adaptmt.data.text import Corpus
+from adaptmt.decoding.precision import Precision, compute_dtype, default_device
+from adaptmt.errors import require, require_positive
+from adaptmt.methods.method import JobSettings
+from adaptmt.methods.shared.engine import forget_loaded
+from adaptmt.methods.shared.footprint import Footprint
+from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.system import Weights, float_precision
+from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.models.batch import Example
+from adaptmt.models.model import Model
+from adaptmt.models.network import Network
+from adaptmt.models.source import ModelSource
+from adaptmt.storage.location import Location
+from adaptmt.training import losses
+from adaptmt.training.drift import ByName, Drift
+from adaptmt.training.student import Student
+from adaptmt.training.terms import Objective, Supervised
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.step import Step
+from adaptmt.workflow.task import Task
+
+if TYPE_CHECKING:
+    from adaptmt.data.domain import Domain
+
+
+IMPORTANCE = "importance.safetensors"
+
+
+@dataclass(frozen=True)
+class EwcSettings:
+    weight: float = 0.01
+    sentences: int = 200  # dev pairs of each old domain, at a backward pass each
+
+    def __post_init__(self) -> None:
+        require_positive(self, "weight", "sentences")
+
+
+class Ewc(SequentialMethod):
+    name = "ewc"
+    sections = (("ewc", EwcSettings),)
+
+    @classmethod
+    def learns_from_dev(cls, job: JobSettings) -> bool:
+        return True
+
+    def own_stage(self, at: Position) -> Stage | None:
+        if not at.old:
+            return None
+        groups = [self.domains.by_name[name] for name in at.old]
+        samples = tuple(tuple(self._sample(x, len(group)) for x in group) for group in groups)
+        label, precision = f"ewc after {' > '.join(at.old)}", self.job.train.precision
+        importance = Importance(at.teacher.weights, samples, precision, label=label)
+        weight = self.job.section(EwcSettings).weight
+        return self.next_stage(EwcStage, at, weight=weight, importance=importance)
+
+    def _sample(self, domain: Domain, directions: int) -> Corpus:
+        require(bool(domain.dev), f"{domain.location}: ewc needs dev pairs that are not in test.")
+        size = max(self.job.section(EwcSettings).sentences // directions, 1)
+        return Corpus(domain.src, domain.tgt, domain.dev.split(size, self.job.seed)[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Importance(Step):
+    """The Fisher information, summed over the old domains."""
+
+    kind = "importance"
+
+    weights: Weights
+    domains: tuple[tuple[Corpus, ...], ...]  # each in its directions
+    precision: Precision
+
+    def tasks(self, store: ArtifactStore) -> list[Task]:
+        source, precision = self.weights.source(store), float_precision(self.precision, store)
+        return [Task(partial(_write_importance, source, self.domains, precision), IMPORTANCE)]
+
+    def estimated_bytes(self, footprint: Footprint) -> float:
+        return 2 * footprint.weights
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EwcStage(Stage):
+    method = Ewc.name
+
+    weight: float
+    importance: Importance
+
+    def objective(self, store: ArtifactStore) -> MakeObjective:
+        file = store.location(self.importance) / IMPORTANCE
+        return partial(objective, weight=self.weight, importance=file)
+
+
+def objective(student: Student, weight: float, importance: Location) -> Objective:
+    network = student.model.network
+    drift = Drift(network, weight, load_file(importance.fetch(), str(network.device)))
+    return Objective([Supervised(student.batches), drift])
+
+
+def fisher(network: Network, examples: Sequence[Example], dtype: torch.dtype) -> ByName:
+    """Return the diagonal of the empirical Fisher information, scaled to a mean of 1.
+
+    Unscaled, its size follows the model and the sentences' length, and so would `ewc.weight`.
+    """
+    weights, device = dict(network.named_parameters()), network.device
+    squares = [torch.zeros_like(each) for each in weights.values()]
+    for example in examples:
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            logits = network.head(network([example]))
+            loss = losses.cross_entropy(logits, torch.tensor(example.target, device=device), 0.0)
+        gradients = torch.autograd.grad(loss.sum(), list(weights.values()))
+        for square, gradient in zip(squares, gradients, strict=True):
+            square.addcmul_(gradient, gradient)
+    mean = sum(each.sum() for each in squares) / sum(each.numel() for each in squares)
+    return {name: each.div_(mean) for name, each in zip(weights, squares, strict=True)}
+
+
+def _write_importance(
+    source: ModelSource, domains: tuple[tuple[Corpus, ...], ...], precision: Precision, target: Path
+) -> None:
+    forget_loaded()
+    model, device = Model(source, domains[0][0].src, domains[0][0].tgt), default_device()
+    network, total = model.network.to(device), dict[str, Tensor]()
+    for corpora in domains:
+        examples = [
+            example
+            for src, tgt, pairs in corpora
+            for example in model.tokenizer.turned(src, tgt).examples(pairs)
+        ]
+        for name, each in fisher(network, examples, compute_dtype(precision, device)).items():
+            total[name] = each + total.get(name, 0)
+    save_file({name: each.bfloat16() for name, each in total.items()}, target)

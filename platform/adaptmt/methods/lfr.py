@@ -1,0 +1,117 @@
+"""`lfr` searches for a region of low forgetting risk, and then trains only inside it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import nn
+
+from adaptmt.errors import require, require_not_negative, require_positive
+from adaptmt.methods.method import JobSettings
+from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.models.model import Model
+from adaptmt.models.network import Network
+from adaptmt.models.source import ModelSource
+from adaptmt.training.drift import Drift
+from adaptmt.training.student import Student
+from adaptmt.training.terms import Objective, Supervised
+from adaptmt.workflow.artifacts import ArtifactStore
+
+
+@dataclass(frozen=True)
+class LfrSettings:
+    """These set up the search. Where they are None, it follows the `train` section."""
+
+    steps: int | None = None
+    learning_rate: float | None = None
+    weight: float = 1.0  # of the reward for moving
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_positive(self, "steps", "learning_rate")
+        require_not_negative(self, "weight")
+        # Without it the student equals its teacher, and every gradient is zero.
+        require(0 < self.dropout < 1, "dropout must be above 0 and below 1")
+
+
+class Lfr(SequentialMethod):
+    name = "lfr"
+    sections = (("lfr", LfrSettings),)
+
+    @classmethod
+    def learns_from_dev(cls, job: JobSettings) -> bool:
+        return True
+
+    def own_stage(self, at: Position) -> Stage | None:
+        if not at.old:
+            return None
+        own, train = self.job.section(LfrSettings), self.job.train
+        steps, rate = own.steps or train.steps, own.learning_rate or train.learning_rate
+        search = self.stage(
+            LfrSearch,
+            at.teacher.weights,
+            at.old,
+            "dev",
+            train=replace(train, steps=steps, learning_rate=rate, dropout=own.dropout),
+            weight=own.weight,
+            label=f"lfr after {' > '.join(at.old)}",
+        )
+        return self.next_stage(LfrStage, at, search=search)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LfrSearch(Stage):
+    """It trains on the old domains' dev pairs. Its model is only the far corner of a region."""
+
+    kind = "search"
+    method = Lfr.name
+
+    weight: float
+
+    def objective(self, store: ArtifactStore) -> MakeObjective:
+        return partial(search_objective, weight=self.weight)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LfrStage(Stage):
+    method = Lfr.name
+
+    search: LfrSearch
+
+    def objective(self, store: ArtifactStore) -> MakeObjective:
+        return partial(objective, corner=self.search.source(store))
+
+
+def search_objective(student: Student, weight: float) -> Objective:
+    """Move the weights as far as they go while the outputs on old data stay the same."""
+    network = student.model.network
+    teacher = student.frozen(network).train()
+    teacher.set_dropout(student.batches.settings.dropout or 0.0)
+    _freeze_embeddings_and_norms(network)
+    count = sum(each.numel() for each in network.parameters() if each.requires_grad)
+    steady = Supervised(student.batches, teacher, learns_targets=False)
+    return Objective([steady, Drift(network, -weight / count)])
+
+
+def objective(student: Student, corner: ModelSource) -> Objective:
+    """Keep every weight between where it stands now and its value in `corner`."""
+    network, tokenizer, bounds = student.model.network, student.model.tokenizer, []
+    _freeze_embeddings_and_norms(network)  # the search gave them no room
+    far = Model(corner, tokenizer.src, tokenizer.tgt).network
+    for weight, other in zip(network.parameters(), far.parameters(), strict=True):
+        here, there = weight.detach(), other.detach().to(weight.device)
+        bounds.append((here, here.minimum(there), here.maximum(there)))
+
+    def clamp() -> None:
+        for weight, low, high in bounds:
+            weight.clamp_(low, high)
+
+    return Objective([Supervised(student.batches)], clamp)
+
+
+def _freeze_embeddings_and_norms(network: Network) -> None:
+    network.requires_grad_(False)
+    for stack in (network.encoder, network.decoder):
+        for module in stack.modules():
+            if isinstance(module, nn.Linear):
+                module.requires_grad_(True)

@@ -1,0 +1,26 @@
+"""Every method, by the name that job files give it."""
+
+from adaptmt.methods.adapter import Adapter
+from adaptmt.methods.base import Base
+from adaptmt.methods.bt_knn import BtKnn
+from adaptmt.methods.copy_knn import CopyKnn
+from adaptmt.methods.ewc import Ewc
+from adaptmt.methods.finetune import Finetune
+from adaptmt.methods.iter_knn import IterKnn
+from adaptmt.methods.joint import Joint
+from adaptmt.methods.l2 import L2
+from adaptmt.methods.lfr import Lfr
+from adaptmt.methods.method import Method
+from adaptmt.methods.parallel_knn import ParallelKnn
+from adaptmt.methods.scd import Scd
+from adaptmt.methods.scd_plus import ScdPlus
+from adaptmt.methods.scratch import Scratch
+from adaptmt.methods.single import Single
+from adaptmt.methods.tkd import Tkd
+from adaptmt.methods.uda_knn import UdaKnn
+
+_TRAINING = Scratch, Single, Adapter, Joint, Finetune, L2, Ewc, Tkd, Lfr, Scd, ScdPlus
+_RETRIEVING = CopyKnn, UdaKnn, BtKnn, IterKnn, ParallelKnn
+
+METHODS: dict[str, type[Method]] = {each.name: each for each in (Base, *_TRAINING, *_RETRIEVING)}
+SECTIONS = {key: settings for each in METHODS.values() for key, settings in each.sections}

@@ -1,0 +1,179 @@
+"""`scd` distils the previous stage on the old domains' source text, with a contrastive term."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import torch
+
+from adaptmt.data.text import Pair, Text
+from adaptmt.errors import AdaptmtError, require_not_negative, require_positive
+from adaptmt.methods.method import JobSettings
+from adaptmt.methods.scd_plus import ScdPlusSettings
+from adaptmt.methods.shared.engine import Engine
+from adaptmt.methods.shared.footprint import ID_BYTES, Footprint
+from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.system import System
+from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.methods.shared.translation import Translation
+from adaptmt.models.batch import by_example, sent_to
+from adaptmt.models.layers import Head
+from adaptmt.models.network import Network
+from adaptmt.training import losses
+from adaptmt.training.batches import OldBatches
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.student import Student
+from adaptmt.training.teacher_cache import Feature, TeacherCache, sentence_features
+from adaptmt.training.terms import Loss, Objective, Supervised, weighted_sum
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.step import Step
+from adaptmt.workflow.task import Task
+
+if TYPE_CHECKING:
+    from adaptmt.data.domain import Domain
+
+
+CACHE = "cache.safetensors"
+
+
+@dataclass(frozen=True)
+class ScdSettings:
+    alpha: float = 0.5
+    beta: float = 0.5
+    temperature: float = 0.1
+    feature: Feature = "mean"
+    replay_ratio: float = 0.5  # old-domain tokens in a batch, over train.batch_tokens
+    # These three decide the teacher caches, and name a stage only through those.
+    text: Literal["dev", "pool", "general"] = field(default="dev", compare=False)
+    sentences: int | None = field(default=None, compare=False)
+    negatives: Literal["new-domain", "batch"] = field(default="new-domain", compare=False)
+
+    def __post_init__(self) -> None:
+        require_positive(self, "temperature", "replay_ratio", "sentences")
+        require_not_negative(self, "alpha", "beta")
+
+
+class Scd(SequentialMethod):
+    name = "scd"
+    sections = (("scd", ScdSettings),)
+
+    @classmethod
+    def learns_from_dev(cls, job: JobSettings) -> bool:
+        return job.section(ScdSettings).text == "dev"
+
+    def own_stage(self, at: Position) -> Stage | None:
+        own, general, rival = self.job.section(ScdSettings), self.domains.general, None
+        groups = [[general]] if general and own.text == "pool" else []
+        groups += [self.domains.by_name[name] for name in at.old]
+        if not (groups and (own.alpha or own.beta)):
+            return None
+        if own.beta and own.negatives == "new-domain":
+            rival = self.with_weights(self.stage(Stage, self.pretrained.weights, (at.new,)))
+
+        def cache(domain: Domain) -> TeacherPass:
+            label = f"teacher after {' > '.join(at.old) or 'no domain'}: {domain.name}"
+            translation = Translation(at.teacher.turned(domain), self._text(domain), label=label)
+            return TeacherPass(
+                translation, rival and rival.turned(domain), own.feature, label=label
+            )
+
+        caches = tuple(tuple(map(cache, directions)) for directions in groups)
+        return self.next_stage(ScdStage, at, caches=caches, settings=own)
+
+    def _text(self, domain: Domain) -> Text:
+        """Return the source text that stands for an old domain."""
+        own, general, seed = self.job.section(ScdSettings), self.domains.general, self.job.seed
+        if own.text == "pool":
+            size = own.sentences or self.job.section(ScdPlusSettings).sentences
+            return domain.sample_of_pool(size, seed)
+        if own.text == "dev":
+            return domain.unlabelled.sample(own.sentences, seed)
+        if general is None:
+            raise AdaptmtError("scd.text is general, but the job has no `general` folder.")
+        dev = domain.unlabelled  # gives the size, and makes each domain's sample another
+        general = general.turned(domain.src, general.tgt)
+        return general.sample_of_pool(own.sentences or len(dev), f"{seed} {dev.digest}")
+
+
+@dataclass(frozen=True, eq=False)
+class TeacherPass(Step):
+    """Fills the teacher cache of one old domain."""
+
+    kind = "teacher-cache"
+
+    translation: Translation  # of the domain's unlabelled text, by the teacher
+    new_domain: System | None  # the model that gives the negatives
+    feature: Feature
+
+    def file(self, store: ArtifactStore) -> ExampleFile:
+        teacher = self.translation.system
+        return ExampleFile(store.location(self) / CACHE, teacher.src, teacher.tgt)
+
+    def tasks(self, store: ArtifactStore) -> list[Task]:
+        pairs, teacher = self.translation.pairs(store), self.translation.system.engine(store)
+        new_domain = self.new_domain.engine(store) if self.new_domain else None
+        return [Task(partial(_write_cache, pairs, teacher, new_domain, self.feature), CACHE)]
+
+    def estimated_bytes(self, footprint: Footprint) -> float:
+        return footprint.tokens(self.translation.text) * (4 * footprint.width + 2 * ID_BYTES)
+
+
+def _write_cache(
+    pairs: list[Pair], teacher: Engine, new_domain: Engine | None, feature: Feature, target: Path
+) -> None:
+    rival = new_domain.float_translator if new_domain else None
+    TeacherCache.prepare(pairs, teacher.float_translator, rival, feature).save(target)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScdStage(Stage):
+    method = Scd.name
+
+    caches: tuple[tuple[TeacherPass, ...], ...]  # each old domain's, in its directions
+    settings: ScdSettings
+
+    def objective(self, store: ArtifactStore) -> MakeObjective:
+        files = [[each.file(store) for each in directions] for directions in self.caches]
+        return partial(objective, files=files, settings=self.settings)
+
+
+def objective(
+    student: Student, files: Sequence[Sequence[ExampleFile]], settings: ScdSettings
+) -> Objective:
+    caches = [TeacherCache.load(each, student.model.tokenizer) for each in files]
+    batches = student.old_batches([each.examples for each in caches], settings.replay_ratio)
+    terms = ScdTerms(caches, batches, student.frozen(student.model.network.head), settings)
+    return Objective([Supervised(student.batches), terms])
+
+
+@dataclass
+class ScdTerms:
+    """The distillation and the contrastive term, each a sum of one mean for every old domain."""
+
+    caches: Sequence[TeacherCache]
+    batches: OldBatches
+    teacher_head: Head
+    scd: ScdSettings
+
+    def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
+        old, scd, found = self.batches.batch(step, batch), self.scd, {}
+        rows = [(self.caches[domain], index) for domain, index in old.places]
+        states = network(old.examples)
+        teacher = sent_to(states.device, torch.cat([each.teacher_states[i] for each, i in rows]))
+        if scd.alpha:
+            by_token = losses.distillation(network.head(states), self.teacher_head(teacher))
+            found["distillation"] = Loss(weighted_sum(by_token, old.token_weights), scd.alpha)
+        if scd.beta:
+            negatives = [each.negatives[i] for each, i in rows if each.negatives is not None]
+            by_sentence = losses.contrastive(
+                sentence_features(by_example(states, old.examples), scd.feature),
+                sentence_features(by_example(teacher, old.examples), scd.feature),
+                sent_to(states.device, torch.stack(negatives)) if negatives else None,
+                scd.temperature,
+            )
+            found["contrastive"] = Loss(weighted_sum(by_sentence, old.sentence_weights), scd.beta)
+        return found

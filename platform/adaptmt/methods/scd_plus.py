@@ -1,0 +1,204 @@
+"""`scd-plus` distils from a buffer for each old domain, and averages a stage's last weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from adaptmt.data.text import Pair
+from adaptmt.errors import require, require_positive
+from adaptmt.methods.method import BufferStep, JobSettings
+from adaptmt.methods.shared.domains import Order
+from adaptmt.methods.shared.engine import Engine
+from adaptmt.methods.shared.footprint import ID_BYTES, Footprint
+from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.system import System
+from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.methods.shared.translation import Translation
+from adaptmt.models.batch import sent_to
+from adaptmt.models.network import Network
+from adaptmt.storage.files import copy_file
+from adaptmt.training import losses
+from adaptmt.training.batches import OldBatches
+from adaptmt.training.buffer import KEPT_TOKENS, DistillationBuffer
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.training.student import Student
+from adaptmt.training.terms import Loss, Objective, Supervised, Term, weighted_sum
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.task import Task
+
+if TYPE_CHECKING:
+    from adaptmt.data.domain import Domain
+
+
+BUFFER = "buffer.safetensors"
+
+Buffers = dict[str, BufferStep]  # of one domain, by the name of each direction
+
+
+@dataclass(frozen=True)
+class ScdPlusSettings:
+    alpha: float = 1.0
+    replay_ratio: float = 1.0
+    sentences: int = 2000
+    averaged: float = 0.3  # the last share of a stage's steps, whose weights are averaged
+
+    def __post_init__(self) -> None:
+        require_positive(self, "alpha", "replay_ratio", "sentences")
+        require(0 <= self.averaged <= 1, "averaged must be from 0 to 1")
+
+
+class ScdPlus(SequentialMethod):
+    name = "scd-plus"
+    sections = (("scd_plus", ScdPlusSettings),)
+
+    @classmethod
+    def learns_from_dev(cls, job: JobSettings) -> bool:
+        return False
+
+    def own_stage(self, at: Position) -> Stage:
+        own, groups = (
+            self.job.section(ScdPlusSettings),
+            self._after(at.old[len(self.domains.known) :]),
+        )
+        return self.next_stage(
+            ScdPlusStage,
+            at,
+            buffers=tuple(tuple(group.values()) for group in groups),
+            alpha=own.alpha,
+            replay_ratio=own.replay_ratio,
+            averaged=own.averaged,
+        )
+
+    def buffers(self, learnt: Order) -> Buffers:
+        return {name: each for group in self._after(learnt) for name, each in group.items()}
+
+    def _after(self, learnt: Order) -> list[Buffers]:
+        """Return each domain's buffers, as the stage that learnt it left them."""
+        if learnt not in self._buffers:
+            newest = self._made_by(self.after(learnt), self.domains.by_name[learnt[-1]])
+            self._buffers[learnt] = [*self._after(learnt[:-1]), newest]
+        return self._buffers[learnt]
+
+    @cached_property
+    def _buffers(self) -> dict[Order, list[Buffers]]:
+        """It starts with general text and the known domains. An earlier job's buffers are best."""
+        left, known = {name: _inherit(name, file) for name, file in self.inherited.items()}, []
+        for directions in map(self.domains.by_name.__getitem__, self.domains.known):
+            if all(each.name in left for each in directions):
+                known.append({each.name: left.pop(each.name) for each in directions})
+            else:
+                known.append(self._made_by(self.start, directions))
+        general = self.domains.general
+        first = left or (self._made_by(self.pretrained, [general]) if general else None)
+        return {(): [first, *known] if first else known}
+
+    def _made_by(self, teacher: System, directions: list[Domain]) -> Buffers:
+        # The translation is only a path for soft targets, so greedy search will do.
+        greedy = replace(teacher, decode=replace(teacher.decode, beam=1))
+        size = max(self.job.section(ScdPlusSettings).sentences // len(directions), 1)
+        found = Buffers()
+        for domain in directions:
+            label, text = f"buffer of {domain.name}", domain.sample_of_pool(size, self.job.seed)
+            found[domain.name] = Buffer(
+                Translation(greedy.turned(domain), text, label=label), label=label
+            )
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer(BufferStep):
+    kind = "buffer"
+
+    translation: Translation  # of a domain's unlabelled text, by the stage that learnt it
+
+    def file(self, store: ArtifactStore) -> ExampleFile:
+        teacher = self.translation.system
+        return ExampleFile(store.location(self) / BUFFER, teacher.src, teacher.tgt)
+
+    def tasks(self, store: ArtifactStore) -> list[Task]:
+        pairs, teacher = self.translation.pairs(store), self.translation.system.engine(store)
+        return [Task(partial(_write_buffer, pairs, teacher), BUFFER)]
+
+    def estimated_bytes(self, footprint: Footprint) -> float:
+        return footprint.tokens(self.translation.text) * (8 * KEPT_TOKENS + 2 * ID_BYTES)
+
+
+def _write_buffer(pairs: list[Pair], teacher: Engine, target: Path) -> None:
+    DistillationBuffer.prepare(pairs, teacher.float_translator).save(target)
+
+
+@dataclass(frozen=True, eq=False)
+class InheritedBuffer(BufferStep):
+    """A copy of an earlier job's buffer, so that the next job needs only this output."""
+
+    kind = "buffer"
+
+    original_step: str
+    original: ExampleFile = field(compare=False)
+
+    def file(self, store: ArtifactStore) -> ExampleFile:
+        return self.original._replace(location=store.location(self) / BUFFER)
+
+    def finish(self, store: ArtifactStore, results: list[Any]) -> dict[str, Any]:
+        copy_file(self.original.location.fetch(), self.file(store).location.local)
+        return {}
+
+    def estimated_bytes(self, footprint: Footprint) -> float:
+        return sum(self.original.location.sizes().values())
+
+
+def _inherit(name: str, file: ExampleFile) -> BufferStep:
+    require(file.location.is_stored(), f"{file.location}, the buffer of {name}, is gone.")
+    return InheritedBuffer(file.location.path.parent.name, file, label=f"buffer of {name}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScdPlusStage(Stage):
+    method = ScdPlus.name
+    checkpoint_copies = 4
+
+    buffers: tuple[tuple[BufferStep, ...], ...]  # each old domain's, in its directions
+    alpha: float
+    replay_ratio: float
+    averaged: float
+
+    def objective(self, store: ArtifactStore) -> MakeObjective:
+        files = [[each.file(store) for each in directions] for directions in self.buffers]
+        settings = ScdPlusSettings(self.alpha, self.replay_ratio, averaged=self.averaged)
+        return partial(objective, files=files, settings=settings)
+
+
+def objective(
+    student: Student, files: Sequence[Sequence[ExampleFile]], settings: ScdPlusSettings
+) -> Objective:
+    terms: list[Term] = [Supervised(student.batches)]
+    if buffers := [DistillationBuffer.load(each, student.model.tokenizer) for each in files]:
+        batches = student.old_batches([each.examples for each in buffers], settings.replay_ratio)
+        terms.append(BufferDistillation(buffers, batches, settings.alpha))
+    return Objective(
+        terms, averaged_steps=round(settings.averaged * student.batches.settings.steps)
+    )
+
+
+@dataclass
+class BufferDistillation:
+    """Distillation from stored soft targets: a sum of one mean for every buffer."""
+
+    buffers: Sequence[DistillationBuffer]
+    batches: OldBatches
+    alpha: float
+
+    def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
+        old = self.batches.batch(step, batch)
+        rows = [(self.buffers[domain], index) for domain, index in old.places]
+        logits = network.head(network(old.examples))
+        tokens = sent_to(logits.device, torch.cat([each.likeliest[i] for each, i in rows]))
+        wanted = sent_to(logits.device, torch.cat([each.probabilities[i] for each, i in rows]))
+        by_token = losses.partial_distillation(logits, tokens.long(), wanted)
+        return {"distillation": Loss(weighted_sum(by_token, old.token_weights), self.alpha)}

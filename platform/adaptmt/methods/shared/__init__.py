@@ -1,0 +1,1 @@
+"""The steps and the planning that several methods share."""

@@ -1,0 +1,49 @@
+"""What steps need to know in order to estimate their size, without the model's weights."""
+
+from functools import cached_property
+from statistics import fmean
+
+import torch
+
+from adaptmt.data.text import Text
+from adaptmt.models.source import SMALL_FILES, ModelSource
+from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.storage.paths import children
+from adaptmt.workflow.step import Step
+
+SAMPLED_LINES = 200
+MANIFEST_BYTES = 1000
+TEXT_BYTES, ID_BYTES = 5, 8  # for each token
+
+
+class Footprint:
+    """The reverse model's keys are counted as those of the forward model."""
+
+    def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
+        self._source, self._tokenizer = source, Tokenizer(source, src, tgt)
+        self.width: int = self._tokenizer.config.d_model
+        self._counted: dict[str, float] = {}
+
+    def of(self, step: Step) -> int:
+        """Estimate the size of a step's artifact in bytes."""
+        return MANIFEST_BYTES + round(step.estimated_bytes(self))
+
+    def tokens(self, text: Text) -> float:
+        if text.digest not in self._counted:
+            sample = list(text.sample(SAMPLED_LINES, seed=0).lines)
+            lengths = map(len, self._tokenizer.pretrained(sample)["input_ids"]) if sample else [0]
+            self._counted[text.digest] = fmean(lengths) * len(text)
+        return self._counted[text.digest]
+
+    @cached_property
+    def weights(self) -> int:
+        from transformers import AutoModelForSeq2SeqLM
+
+        with torch.device("meta"):
+            return AutoModelForSeq2SeqLM.from_config(self._tokenizer.config).num_parameters()
+
+    @cached_property
+    def model_bytes(self) -> int:
+        folder = self._source.small_files()
+        small = sum(each.stat().st_size for name in SMALL_FILES for each in children(folder, name))
+        return 4 * self.weights + small

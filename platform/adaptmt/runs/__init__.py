@@ -1,0 +1,1 @@
+"""A job file, its plan, its manifest and its results."""

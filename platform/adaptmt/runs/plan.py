@@ -1,0 +1,173 @@
+"""A job's plan: every score that it reports, and through those every step."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import cast
+
+from adaptmt.data.domain import Domain
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.methods.method import Method, Schedule
+from adaptmt.methods.shared.domains import JobDomains
+from adaptmt.methods.shared.footprint import Footprint
+from adaptmt.methods.shared.scoring import Score
+from adaptmt.methods.shared.system import Pretrained, System
+from adaptmt.methods.shared.training import SequentialMethod
+from adaptmt.models.source import ModelSource
+from adaptmt.runs.continuing import EarlierJob
+from adaptmt.runs.domains import domains_of
+from adaptmt.runs.job import Job
+from adaptmt.runs.manifest import Manifest
+from adaptmt.runs.orders import orders_of, place_in
+from adaptmt.runs.run import Measurement, Run
+from adaptmt.storage.location import Location
+from adaptmt.training.example_files import ExampleFile
+from adaptmt.workflow.artifacts import ArtifactStore
+from adaptmt.workflow.step import Step, digest, in_order
+
+MAX_RUNS = 20_000
+
+Directions = Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    runs: list[Run]
+    models: Mapping[str, Pretrained]  # those that it starts from, by the job's key
+    domains: JobDomains
+
+    def as_far_as_known(self, store: ArtifactStore) -> Plan:
+        return replace(self, runs=[each.as_far_as_known(store) for each in self.runs])
+
+    @cached_property
+    def key(self) -> str:
+        """The hash of all that decides its results."""
+        return digest([{run.title: run.identity for run in self.runs}, self.job.baseline])
+
+    @property
+    def is_decided(self) -> bool:
+        return all(run.kept is not None for run in self.runs)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return in_order(step for run in self.runs for step in run.steps)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return Footprint(self.models["model"].found, self.job.src, self.job.tgt)
+
+
+@dataclass
+class Inputs:
+    """Data and models, which are read once however many plans use them."""
+
+    revisions: Mapping[str, str]  # that the output has recorded for hub models
+    _domains: dict[Domain, Domain] = field(default_factory=dict)
+    _models: dict[object, Pretrained] = field(default_factory=dict)
+
+    @classmethod
+    def for_output(cls, output: Location) -> Inputs:
+        return cls(Manifest.open(output).revisions)
+
+    def model(self, name: str, directions: Directions) -> Pretrained:
+        if (key := (name, *directions)) not in self._models:
+            self._models[key] = Pretrained.of(ModelSource.find(name, self.revisions), directions)
+        return self._models[key]
+
+    def reverse_model(self, name: str, directions: Directions, option: str) -> Pretrained:
+        try:
+            return self.model(name, [(tgt, src) for src, tgt in directions])
+        except AdaptmtError as error:
+            raise AdaptmtError(f"back-translation needs a {option}, and {error}") from None
+
+    def reused(self, domains: JobDomains) -> JobDomains:
+        reuse, general = self._domains.setdefault, domains.general
+        by_name = {name: [reuse(x, x) for x in each] for name, each in domains.by_name.items()}
+        return replace(domains, by_name=by_name, general=general and reuse(general, general))
+
+
+def plan_job(job: Job, inputs: Inputs | None = None) -> Plan:
+    """Plan a job as if every round were worth running."""
+    planner, jobs = _Planner(job, inputs or Inputs.for_output(job.output)), job.by_method()
+    count = len(jobs) * len(planner.orders)
+    require(
+        count <= MAX_RUNS,
+        f"methods, seeds and orders multiply to {count:,}; a job takes {MAX_RUNS:,}.",
+    )
+    require(
+        job.eval.baseline in (None, *job.methods, *job.variants),
+        f"eval.baseline is {job.eval.baseline}, but the job runs only "
+        f"{', '.join([*job.methods, *job.variants])}.",
+    )
+    runs = [run for title, each in jobs for run in planner.runs(title, each)]
+    return Plan(job, runs, planner.models, planner.domains)
+
+
+class _Planner:
+    def __init__(self, job: Job, inputs: Inputs) -> None:
+        self._job, self._inputs = job, inputs
+        self._earlier = EarlierJob(job, job.continues) if job.continues else None
+        self.domains = domains = inputs.reused(domains_of(job, self._earlier))
+        self.orders = orders_of(job, domains.new)
+        self.models = {"model": inputs.model(job.model, [(job.src, job.tgt), *domains.directions])}
+        self._scored = [
+            (split, domain, domain.scored(split).head(job.eval.limit))
+            for split in job.eval.splits
+            for domain in domains.scored(split)
+        ]
+
+    def runs(self, title: str, job: Job) -> Iterator[Run]:
+        for schedule in self._method(job.method, title, job).schedules(self.orders):
+            directions, last = self.domains.by_name, max(schedule.systems)
+            named = (name for name in schedule.order if name in directions)
+            stages = schedule.systems if schedule.rounds or job.eval.stages == "all" else [last]
+            yield Run(
+                **vars(schedule),
+                method=title,
+                job=job,
+                languages={name: [f"{x.src}>{x.tgt}" for x in directions[name]] for name in named},
+                measurements=list(self._measurements(title, job, schedule, list(stages))),
+                kept=last,
+            )
+
+    def _method(self, kind: type[Method], title: str, job: Job) -> Method:
+        seed, inherited = job.seed if job.decode.sample else None, dict[str, ExampleFile]()
+        start = base = System(self.models["model"], job.src, job.tgt, job.decode, seed)
+        if kind.is_sequential and self._earlier:
+            model, inherited = self._earlier.start(title, job)
+            start = replace(base, weights=self._inputs.model(model, self.domains.directions))
+        elif kind.retrieves and (first := job.trained_first):
+            require(len(self.orders) == 1, "knn.after needs a job with one order.")
+            trained = self._method(
+                first, first.name, job.model_copy(update={"methods": [first.name]})
+            )
+            start = cast(SequentialMethod, trained).after(self.orders[0])
+        return kind(
+            title, job, self.domains, start, base, self._reverse, bool(self._earlier), inherited
+        )
+
+    def _reverse(self) -> Pretrained:
+        directions = [(each.src, each.tgt) for each in self.domains.flat(self.domains.new)]
+        name = self._job.reverse_model or self._job.model
+        found = self._inputs.reverse_model(name, directions, "`reverse_model`")
+        return self.models.setdefault("reverse_model", found)
+
+    def _measurements(
+        self, title: str, job: Job, schedule: Schedule, stages: list[int]
+    ) -> Iterator[Measurement]:
+        order, first = schedule.order, min(schedule.systems)
+        for split, domain, pairs in self._scored:
+            column, is_general = domain.name, domain is self.domains.general
+            place = None if is_general else place_in(order, column) if order else 0
+            if place is None and not schedule.serves_all:
+                system = schedule.systems[first]
+                fits = (system.src, system.tgt) == (domain.src, domain.tgt)
+                if not (is_general and job.method.retrieves and fits):
+                    continue
+                column = f"{column}:{order[0]}"  # each domain's datastore has its own score
+            learnt_at = None if place is None else max(place, first)
+            for stage in stages:
+                label = f"{column} {split}, {title} stage {stage}"
+                score = Score.of(schedule.systems[stage].turned(domain), pairs, label, True)
+                yield Measurement(stage, column, split, score, is_general, learnt_at)

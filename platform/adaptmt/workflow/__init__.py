@@ -1,0 +1,1 @@
+"""Steps, tasks, the artifact store and the scheduler. Nothing here knows about translation."""
