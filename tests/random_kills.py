@@ -12,10 +12,12 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import typer
 
+import clusters
 import conftest  # noqa: F401  (the settings that keep the libraries offline)
 import in_process
 import outputs
@@ -33,13 +35,18 @@ JOB = [
     "knn.rounds=1",
 ]
 VICTIMS = ("the driver", "every process", "a worker", "SIGTERM")
+CLUSTER = []
 ONE_AT_A_TIME = threading.Lock()  # for MLflow's client
 
 
-def main(kills: int = 30, seed: int = 0, ctrl_c: bool = False, at_once: int = 2):
-    """With --ctrl-c the job is interrupted instead, as from a terminal."""
-    with tempfile.TemporaryDirectory() as folder:
-        home = Path(folder)
+def main(kills: int = 30, seed: int = 0, ctrl_c: bool = False, nodes: bool = False):
+    """With --ctrl-c the job is interrupted instead. With --nodes it loses one of two GPU nodes."""
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ["ADAPTMT_CACHE"] = str(home / "cache")
+        if nodes:
+            CLUSTER.append(stack.enter_context(clusters.three_nodes(home)))
+            JOB.append("train.batches_per_step=2")
         (home / "model").mkdir()
         tiny_models.build("flan-t5", home / "model")
         with started(home, "undisturbed") as process:
@@ -54,14 +61,14 @@ def main(kills: int = 30, seed: int = 0, ctrl_c: bool = False, at_once: int = 2)
             # Most of the time goes to starting workers, so half the kills follow a write instead.
             chance = random.Random(f"{seed} {number}")
             moment = chance.randrange(1, changes) if number % 2 else chance.uniform(0, seconds)
-            victim = "Ctrl-C" if ctrl_c else chance.choice(VICTIMS)
+            victim = "Ctrl-C" if ctrl_c else "a node" if nodes else chance.choice(VICTIMS)
             while not (note := disturb(home, f"run-{number}", moment, victim)):
                 moment = type(moment)(moment * 0.9)  # this run was quicker, and had finished
             verdict = rerun(home, f"run-{number}")
             print(f"{number:2} {note}: {verdict}", flush=True)
             return verdict == "same"
 
-        with ThreadPoolExecutor(at_once) as pool:
+        with ThreadPoolExecutor(1 if nodes else 2) as pool:
             same = sum(pool.map(trial, range(kills)))
     print(f"{same} of {kills} reruns gave the same weights, keys, scores and MLflow record.")
     raise typer.Exit(same < kills)
@@ -71,7 +78,8 @@ def started(home, name):
     models = [f"{key}={home / 'model'}" for key in ("model", "reverse_model")]
     command = [*shell.ADAPTMT, "demo", *models, *JOB, f"output={home / name}"]
     one_core = os.environ | {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": 1})}
-    return shell.background(*command, log=home / f"{name}.log", env=one_core, process_group=0)
+    environment = CLUSTER[0].for_joining if CLUSTER else one_core
+    return shell.background(*command, log=home / f"{name}.log", env=environment, process_group=0)
 
 
 def await_change(process, output):
@@ -96,6 +104,8 @@ def disturb(home, name, moment, victim):
             return None
         if victim == "Ctrl-C":
             os.killpg(process.pid, signal.SIGINT)
+        elif victim == "a node":
+            CLUSTER[0].tell("remove")
         elif victim == "SIGTERM":
             process.terminate()
         elif victim == "a worker":  # or, before there is one, nothing
@@ -103,6 +113,11 @@ def disturb(home, name, moment, victim):
         else:
             shell.end(family[: 1 if victim == "the driver" else None])
         status = process.wait()
+        if victim == "a node":
+            CLUSTER[0].tell("add")
+        assert not status or victim not in ("a node", "a worker"), (
+            home / f"{name}.log"
+        ).read_text()
         note = f"{victim} with {len(list(home.glob(f'{name}/steps/*/manifest.json')))} steps done"
         if victim in ("Ctrl-C", "SIGTERM"):
             seconds, left = time.monotonic() - began, shell.survivors(family, 1)

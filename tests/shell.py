@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def command(*arguments):
 def background(*words, log, **options):
     """Ends the process and its descendants on the way out."""
     # A shell's `make test &` ignores Ctrl-C, and the process would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     with log.open("w") as file:
         process = psutil.Popen(
             list(map(str, words)), stdout=file, stderr=subprocess.STDOUT, **options

@@ -68,6 +68,15 @@ cli.main()
     assert shell.call(sys.executable, "-c", script).stdout == "tidied up"
 
 
+def test_sigterm_leaves_no_draft(direction, tmp_path):
+    translate = [*shell.ADAPTMT, "translate", *direction, "-o", tmp_path / "out"]
+    with subprocess.Popen(translate, stdin=subprocess.PIPE) as process:
+        shell.wait_for(lambda: list(tmp_path.iterdir()))
+        process.terminate()
+        assert process.wait() == 143
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_translate_answers_a_line_before_the_next_is_written(direction):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen([*shell.ADAPTMT, "translate", *direction], **pipes) as process:

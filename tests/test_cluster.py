@@ -4,21 +4,17 @@ import json
 import os
 import re
 import shlex
-import subprocess
-import tempfile
-from types import SimpleNamespace
 
 import boto3
 import pytest
 from ruamel.yaml import YAML
 
-import environments
+import clusters
 import in_process
 import outputs
 import s3_server
 import shell
 from adaptmt.data.domain import SAMPLE
-from adaptmt.executors.environment import private_settings
 from adaptmt.storage.location import locate
 from shell import ADAPTMT, ROOT
 
@@ -29,34 +25,8 @@ SMALL = [*in_process.QUICK, "domains=[recipes]"]
 @pytest.fixture(scope="module")
 def cluster(s3, tmp_path_factory):
     home = tmp_path_factory.mktemp("head")
-    python, environment = environments.without_adaptmt(home / "venv")
-    environment |= private_settings(home) | {"RES_OPTIONS": "attempts:0"}  # no name lookups
-    del environment["ADAPTMT_CACHE"]
-    ports = port, dashboard, agent = [shell.free_port() for _ in range(3)]
-    with tempfile.TemporaryDirectory() as temporary:  # short enough for a socket's path
-        start = [python, ROOT / "tests/three_nodes.py", home / "caches", *ports]
-        environment["RAY_TMPDIR"] = temporary
-        options = {"env": environment, "cwd": home, "stdin": subprocess.PIPE, "text": True}
-        with shell.background(*start, log=home / "log", **options) as process:
-
-            def answers():
-                assert process.poll() is None, (home / "log").read_text()
-                return (home / "log").read_text().splitlines().count("done")
-
-            def tell(word):
-                before = answers()
-                print(word, file=process.stdin, flush=True)
-                shell.wait_for(lambda: answers() > before)
-
-            shell.wait_for(lambda: answers() and shell.is_open(agent))
-            yield SimpleNamespace(
-                python=python,
-                home=home,
-                process=process,
-                tell=tell,
-                for_submitting=environment | {"RAY_ADDRESS": f"http://127.0.0.1:{dashboard}"},
-                for_joining=environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"},
-            )
+    with clusters.three_nodes(home) as running:
+        yield running
 
 
 def keys_in(s3, uri):
@@ -143,6 +113,29 @@ def test_a_submitted_sweep_leaves_its_winner_in_the_shared_folder(cluster, model
     assert "Trials: 2 finished" in done.stdout
     best = YAML().load(cluster.home / "adaptmt/tuned/best.yaml")
     assert best["decode"]["length_penalty"] in (1, 2)
+
+
+def test_a_stopped_job_has_shown_its_progress_and_says_how_to_go_on(
+    cluster, model_folder, tmp_path
+):
+    ray_job, options = [cluster.python, *RAY, "job"], {"env": cluster.for_submitting, "cwd": ROOT}
+    submit = [
+        "submit",
+        "--submission-id=long",
+        "--working-dir=.",
+        "--runtime-env=jobs/runtime-env.yaml",
+    ]
+    job = ["jobs/scd.yaml", f"model={model_folder('t5')}", *SMALL, "methods=[finetune]"]
+    job += ["train.steps=1000000", "output=stopped"]
+    command = [*ray_job, *submit, "--", "python", "-m", "adaptmt", "run", *job]
+    with shell.background(*command, log=(log := tmp_path / "log"), **options) as process:
+        progress = r"finetune recipes \.\.\. step [\d,]+ of 1,000,000, loss \d+\.\d\d, .+ left"
+        shell.wait_for(lambda: re.search(progress, log.read_text()) or process.poll() is not None)
+        shell.call(*ray_job, "stop", "long", **options)
+        process.wait(shell.TIMEOUT)
+    output, printed = cluster.home / "adaptmt/stopped", log.read_text()
+    assert printed.index(f"Output: {output}") < re.search(progress, printed).start()
+    assert f"The same command continues from {output}" in printed
 
 
 def test_an_output_that_the_nodes_do_not_see_is_refused_before_any_work(

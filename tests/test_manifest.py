@@ -77,6 +77,16 @@ def test_a_jobs_record_repeats_it_from_any_folder(run, model_folder, tmp_path, m
     assert shell.results_of(tmp_path / "out") == rows
 
 
+def test_a_damaged_manifest_is_named_and_can_be_made_again(run, tmp_path):
+    (job,) = run("methods=[base,finetune]", "domains=[recipes,football]", "eval.stages=last").jobs
+    (file := tmp_path / "out/manifest.json").write_text("[")
+    with pytest.raises(adaptmt.AdaptmtError, match=f"{file} is damaged.* Move it away"):
+        command("list", file.parent)
+    file.unlink()
+    (again,) = Manifest.open(Location(file.parent)).jobs
+    assert [(x.model, x.stage) for x in again.systems] == [(x.model, x.stage) for x in job.systems]
+
+
 def test_a_rerun_that_must_redo_work_says_what_changed(run, tmp_path, caplog):
     data = SAMPLE.copy(tmp_path / "data")
     job = [f"data={data}", "methods=[finetune]"]

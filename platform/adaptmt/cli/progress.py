@@ -1,5 +1,6 @@
 """The progress of a job: redrawn on a terminal, and otherwise printed from time to time."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,8 @@ from adaptmt.workflow.scheduler import Scheduler
 from adaptmt.workflow.step import Step
 
 PLAIN_UPDATE_SECONDS = 30
+
+log = logging.getLogger(__name__)
 
 
 class Display(AbstractContextManager):
@@ -36,6 +39,8 @@ class Display(AbstractContextManager):
         for step in committed:
             if seconds := scheduler.store.seconds(step):
                 console().print(f"{heading} {step.kind}: {step.label} ({seconds:.0f} s)")
+            if count := scheduler.store.summary(step).get("too_long"):
+                log.warning("%s: left out %d pairs too long for the model", step.label, count)
         for name, tasks in scheduler.running.items():
             if name in progress:
                 step, (done, line) = scheduler.steps[name], progress[name]

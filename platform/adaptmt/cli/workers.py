@@ -1,6 +1,5 @@
 """Finishing steps on Ray, with progress on the terminal."""
 
-import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -22,8 +21,6 @@ from adaptmt.workflow.scheduler import Goals, Scheduler
 if TYPE_CHECKING:
     from adaptmt.executors.executor import RayExecutor
 
-log = logging.getLogger(__name__)
-
 
 class Workers(ExitStack):
     """Holds a job's leases, and from the first step that is left to do, a pool of workers."""
@@ -36,11 +33,11 @@ class Workers(ExitStack):
         self.log = store.output / "logs" / "ray.log"
         self.hardware: list[dict[str, Any]] = []  # of each worker, once they have started
         self.while_starting: Callable[[], object] = lambda: None
+        revisions = {each.name: each.revision for each in models if each.revision}
+        Manifest.change(store.output, lambda manifest: manifest.pin(revisions))
         self.enter_context(store.leases)
         self._abandoned: list[str] = []
         self.callback(self._remove_drafts)  # once the workers have ended
-        revisions = {each.name: each.revision for each in models if each.revision}
-        Manifest.change(store.output, lambda manifest: manifest.pin(revisions))
 
     @cached_property
     def executor(self) -> RayExecutor:
@@ -52,9 +49,8 @@ class Workers(ExitStack):
         first, *others = (each["precisions"] for each in self.hardware)
         common = [name for name in first if all(name in each for each in others)]
         offered = {DECODING: common, FLOATS: [name for name in common if name != "int8"]}
-        self.store.resolved = Manifest.change(
-            self.store.output, lambda x: x.resolve(offered)
-        ).resolved
+        manifest = Manifest.change(self.store.output, lambda each: each.resolve(offered))
+        self.store.resolved = manifest.resolved
         return executor
 
     def finish(
@@ -73,11 +69,6 @@ class Workers(ExitStack):
                     if committed or not turn:
                         on_change(scheduler)
                     display.show(committed, self.executor.progress if turn else {})
-                    for step in committed:
-                        if count := self.store.summary(step).get("too_long"):
-                            log.warning(
-                                "%s: left out %d pairs too long for the model", step.label, count
-                            )
         except WorkerError as error:
             advice = "Running the command again continues it."
             raise AdaptmtError(f"{error}\nThe details are in {self.log}. {advice}") from None

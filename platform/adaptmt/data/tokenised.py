@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from adaptmt.data.text import Text
 from adaptmt.storage import node_cache
-from adaptmt.storage.files import atomic
-from adaptmt.storage.paths import exists
+from adaptmt.storage.files import atomic, remove
+from adaptmt.storage.paths import children, exists
 
 LINES_AT_ONCE = 4096
 
@@ -56,6 +56,9 @@ class TokenisedText:
 
 
 def _write(text: CompressedText, encode: Encode, folder: Path) -> None:
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)  # the text may be confidential
+    for left_by_a_kill in children(folder.parent, f".{folder.name}.*"):
+        remove(left_by_a_kill)
     with atomic(folder) as draft:
         draft.mkdir()
         with (draft / "tokens").open("wb") as tokens, (draft / "lengths").open("wb") as lengths:

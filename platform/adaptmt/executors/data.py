@@ -95,5 +95,5 @@ def _on_an_actor(block: pa.Table, queue: Any, tasks: list[tuple[Demand, Any]]) -
     """The actor writes the shard to the artifact store, so keys never pass through Ray."""
     demand, task = tasks[number := block["shard"][0].as_py()]
     text = [name for name in block.column_names if name != "shard" and not block[name].null_count]
-    error = ray.get(queue.run.remote(demand, [[task, ray.put(block.select(text))]]))
+    error = ray.get(queue.run_shard.remote(demand, number, [task], block.select(text).to_pydict()))
     return pa.table({"shard": [number], "error": [pickle.dumps(error)]})

@@ -21,7 +21,7 @@ class Demand(NamedTuple):
 class Assignment(NamedTuple):
     id: int
     step: str
-    payload: list[Any]  # references, which Ray leaves unresolved inside a list
+    payload: list[Any]  # a reference to the task, and perhaps its rows of text
     place: int  # in the process group
     group_size: int
     is_on_one_node: bool
@@ -57,6 +57,7 @@ class TaskQueue:
         self._idle: dict[int, str] = {}
         self._waiting: list[_Request] = []
         self._running: dict[int, _Request] = {}
+        self._shards: dict[tuple[str, int], asyncio.Task] = {}
         self._ids = count()
         self._mail = defaultdict[object, asyncio.Queue](asyncio.Queue)
         self._progress: dict[str, tuple[int, str]] = {}
@@ -83,6 +84,13 @@ class TaskQueue:
                     each.ended.cancel()
                 return error
         return None
+
+    async def run_shard(self, demand: Demand, number: int, task: list[Any], rows: Any) -> Any:
+        """Ray Data calls again if its process dies, and must then wait for the same task."""
+        if (key := (demand.step, number)) not in self._shards:
+            self._shards[key] = asyncio.create_task(self.run(demand, [[*task, rows]]))
+            self._shards[key].add_done_callback(lambda _: self._shards.pop(key))
+        return await asyncio.shield(self._shards[key])
 
     async def progress(self, steps: list[str]) -> dict[str, tuple[int, str]]:
         """Return for each step how many tasks or rounds of its loop are done, and its last line."""

@@ -54,9 +54,9 @@ def serve(queue: Any, has_gpu: bool) -> None:
 
 
 def _run(queue: Any, assignment: Assignment) -> AdaptmtError | None:
-    leased, *rows = ray.get(assignment.payload)
+    leased, rows = ray.get(assignment.payload[0]), assignment.payload[1:]
     if rows:
-        leased = replace(leased, task=replace(leased.task, rows=rows[0].to_pydict()))
+        leased = replace(leased, task=replace(leased.task, rows=rows[0]))
     reported_at = 0.0
 
     def report(done: int, line: str) -> None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from adaptmt.errors import require, require_positive
-from adaptmt.methods.method import JobSettings
 from adaptmt.methods.shared.stage import MakeObjective, Stage
 from adaptmt.methods.shared.training import OneDomainMethod
 from adaptmt.training.student import Student
@@ -27,10 +26,7 @@ class AdapterSettings:
 class Adapter(OneDomainMethod):
     name = "adapter"
     sections = (("adapter", AdapterSettings),)
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return False
+    uses_dev = False
 
     def model_for(self, domain: str) -> Stage:
         own, parent = self.job.section(AdapterSettings), self.pretrained.weights

@@ -15,7 +15,6 @@ from torch import Tensor
 from adaptmt.data.text import Corpus
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
 from adaptmt.errors import require, require_positive
-from adaptmt.methods.method import JobSettings
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.footprint import Footprint
 from adaptmt.methods.shared.stage import MakeObjective, Stage
@@ -53,10 +52,7 @@ class EwcSettings:
 class Ewc(SequentialMethod):
     name = "ewc"
     sections = (("ewc", EwcSettings),)
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return True
+    uses_dev = True
 
     def own_stage(self, at: Position) -> Stage | None:
         if not at.old:

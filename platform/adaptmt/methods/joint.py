@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from adaptmt.methods.method import JobSettings, Schedule
+from adaptmt.methods.method import Schedule
 from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.training import JointSettings, TrainingMethod
@@ -13,10 +13,7 @@ class Joint(TrainingMethod):
     name = "joint"
     sections = (("joint", JointSettings),)
     has_orders = True
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return False
+    uses_dev = False
 
     def schedules(self, orders: Sequence[Order]) -> Iterator[Schedule]:
         first_by_set: dict[frozenset[str], Order] = {}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from adaptmt.errors import require_positive
-from adaptmt.methods.method import JobSettings
 from adaptmt.methods.shared.stage import MakeObjective, Stage
 from adaptmt.methods.shared.training import Position, SequentialMethod
 from adaptmt.training.drift import Drift
@@ -24,10 +23,7 @@ class L2Settings:
 class L2(SequentialMethod):
     name = "l2"
     sections = (("l2", L2Settings),)
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return False
+    uses_dev = False
 
     def own_stage(self, at: Position) -> Stage | None:
         weight = self.job.section(L2Settings).weight

@@ -6,7 +6,6 @@ from functools import partial
 from torch import nn
 
 from adaptmt.errors import require, require_not_negative, require_positive
-from adaptmt.methods.method import JobSettings
 from adaptmt.methods.shared.stage import MakeObjective, Stage
 from adaptmt.methods.shared.training import Position, SequentialMethod
 from adaptmt.models.model import Model
@@ -37,10 +36,7 @@ class LfrSettings:
 class Lfr(SequentialMethod):
     name = "lfr"
     sections = (("lfr", LfrSettings),)
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return True
+    uses_dev = True
 
     def own_stage(self, at: Position) -> Stage | None:
         if not at.old:

@@ -51,6 +51,7 @@ class Method(ABC):
     """An instance plans the runs of one method or variant, with one seed."""
 
     name: ClassVar[str]
+    uses_dev: ClassVar[bool]  # it has no default, since a wrong one would flatter a sweep's trials
     sections: ClassVar[Sections] = ()  # those that it adds to a job file
     has_orders: ClassVar[bool] = False  # a run covers all the domains of an order
     is_sequential: ClassVar[bool] = False  # it learns them one after another
@@ -68,9 +69,9 @@ class Method(ABC):
     inherited: Mapping[str, ExampleFile] = field(default_factory=dict)  # an earlier job's buffers
 
     @classmethod
-    @abstractmethod
     def learns_from_dev(cls, job: JobSettings) -> bool:
-        """Tell whether it does. A sweep must then score it on a half of dev that it never sees."""
+        """Tell whether it does with these settings. A sweep then scores it on a held-out half."""
+        return cls.uses_dev
 
     @abstractmethod
     def schedules(self, orders: Sequence[Order]) -> Iterator[Schedule]: ...

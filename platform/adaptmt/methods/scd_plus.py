@@ -12,7 +12,7 @@ import torch
 
 from adaptmt.data.text import Pair
 from adaptmt.errors import require, require_positive
-from adaptmt.methods.method import BufferStep, JobSettings
+from adaptmt.methods.method import BufferStep
 from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.engine import Engine
 from adaptmt.methods.shared.footprint import ID_BYTES, Footprint
@@ -56,10 +56,7 @@ class ScdPlusSettings:
 class ScdPlus(SequentialMethod):
     name = "scd-plus"
     sections = (("scd_plus", ScdPlusSettings),)
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return False
+    uses_dev = False
 
     def own_stage(self, at: Position) -> Stage:
         own, groups = (

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from adaptmt.methods.method import JobSettings
 from adaptmt.methods.shared.stage import MODEL, ModelStep, Stage
 from adaptmt.methods.shared.system import Weights
 from adaptmt.methods.shared.training import OneDomainMethod
@@ -16,10 +15,7 @@ from adaptmt.workflow.task import Task
 
 class Scratch(OneDomainMethod):
     name = "scratch"
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return False
+    uses_dev = False
 
     def model_for(self, domain: str) -> Stage:
         like, direction = self.pretrained.weights, (self.pretrained.src, self.pretrained.tgt)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from adaptmt.errors import require_positive
-from adaptmt.methods.method import JobSettings
 from adaptmt.methods.shared.stage import MakeObjective, Stage
 from adaptmt.methods.shared.training import Position, SequentialMethod
 from adaptmt.training.student import Student
@@ -23,10 +22,7 @@ class TkdSettings:
 class Tkd(SequentialMethod):
     name = "tkd"
     sections = (("tkd", TkdSettings),)
-
-    @classmethod
-    def learns_from_dev(cls, job: JobSettings) -> bool:
-        return False
+    uses_dev = False
 
     def own_stage(self, at: Position) -> Stage | None:
         alpha = self.job.section(TkdSettings).alpha

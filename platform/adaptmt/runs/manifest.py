@@ -1,9 +1,8 @@
 """An output's manifest, which lists every job and system in it."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Final, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,14 +12,14 @@ from adaptmt.storage.files import parse_manifest, read_manifest, write_json
 from adaptmt.storage.location import Location
 from adaptmt.storage.paths import exists
 
-FORMAT = 2
+FORMAT: Final = 2
 MANIFEST, NEEDS = "manifest.json", "steps.json"
 
 log = logging.getLogger(__name__)
 
 
 class Manifest(BaseModel):
-    format: int = FORMAT
+    format: Literal[2] = FORMAT
     revisions: dict[str, str] = {}  # of hub models, by name
     resolved: dict[str, str] = {}  # what `auto` stands for
     jobs: list[JobRecord] = []  # the finished ones in the order in which they finished
@@ -79,9 +78,11 @@ class Manifest(BaseModel):
         stored: dict[str, Any] = from_format_1(output) if not content else {}
         try:
             manifest = cls(**stored or parse_manifest(content, output / MANIFEST, FORMAT))
-        except ValidationError as error:
-            cause = json.dumps(error.errors()[0]["loc"])
-            raise DamagedError(f"{output / MANIFEST} is damaged at {cause}.") from None
+        except DamagedError, ValidationError:
+            raise DamagedError(
+                f"{output / MANIFEST} is damaged, or is not adaptmt's. Move it away, and the "
+                "output's systems are found again from its results."
+            ) from None
         # A user gives a job up by deleting its folder.
         present = {path.parent.name for path in (output / JOBS).sizes()} if content else None
         manifest.jobs = [x for x in manifest.jobs if present is None or x.id in {"", *present}]

@@ -37,7 +37,7 @@ def atomic(path: Path) -> Iterator[Path]:
             draft.unlink()
             yield draft
             for each in file_sizes(draft):
-                if each.stat().st_mode & 0o077 != mode & 0o077:  # as safetensors leaves it
+                if stat.S_IMODE(each.stat().st_mode) != mode:  # as safetensors leaves it
                     each.chmod(mode)
                 with each.open("ab") as file:
                     os.fsync(file)
@@ -135,9 +135,11 @@ def read_manifest(path: Path, newest_format: int) -> dict[str, Any]:
 def parse_manifest(content: bytes, place: object, newest_format: int) -> dict[str, Any]:
     """Parse JSON that carries a format version, refusing one that we do not know."""
     manifest: dict[str, Any] = _parse_json(content, str(place))
-    if manifest.get("format") not in range(1, newest_format + 1):
+    if not isinstance(manifest, dict) or "format" not in manifest:
+        raise DamagedError(f"{place} is damaged: it states no format.")
+    if manifest["format"] not in range(1, newest_format + 1):
         raise AdaptmtError(
-            f"{place} has format {manifest.get('format')}, and this adaptmt reads up to format "
+            f"{place} has format {manifest['format']}, and this adaptmt reads up to format "
             f"{newest_format}. Upgrade adaptmt to open it."
         )
     return manifest
