@@ -35,6 +35,7 @@ JOB = [
     "knn.rounds=1",
 ]
 VICTIMS = ("the driver", "every process", "a worker", "SIGTERM")
+MOST_CHANGES = 12
 CLUSTER = []
 ONE_AT_A_TIME = threading.Lock()  # for MLflow's client
 
@@ -50,20 +51,15 @@ def main(kills: int = 30, seed: int = 0, ctrl_c: bool = False, nodes: bool = Fal
         (home / "model").mkdir()
         tiny_models.build("flan-t5", home / "model")
         with started(home, "undisturbed") as process:
-            began, changes = time.monotonic(), 0
-            while process.poll() is None:
-                changes += await_change(process, home / "undisturbed")
-            seconds = time.monotonic() - began
-        assert process.returncode == 0, (home / "undisturbed.log").read_text()
-        print(f"Undisturbed: {seconds:.0f} s, with {changes} changes seen", flush=True)
+            assert process.wait() == 0, (home / "undisturbed.log").read_text()
+        steps = steps_done(home / "undisturbed")
 
         def trial(number):
-            # Most of the time goes to starting workers, so half the kills follow a write instead.
             chance = random.Random(f"{seed} {number}")
-            moment = chance.randrange(1, changes) if number % 2 else chance.uniform(0, seconds)
+            done, changes = chance.randrange(steps), chance.randrange(MOST_CHANGES)
             victim = "Ctrl-C" if ctrl_c else "a node" if nodes else chance.choice(VICTIMS)
-            while not (note := disturb(home, f"run-{number}", moment, victim)):
-                moment = type(moment)(moment * 0.9)  # this run was quicker, and had finished
+            while not (note := disturb(home, f"run-{number}", done, changes, victim)):
+                done -= 1  # the job had finished by then
             verdict = rerun(home, f"run-{number}")
             print(f"{number:2} {note}: {verdict}", flush=True)
             return verdict == "same"
@@ -87,19 +83,21 @@ def await_change(process, output):
     shell.wait_for(
         lambda: set(file_sizes(output)) != before or process.poll() is not None, pause=0.01
     )
-    return process.poll() is None
 
 
-def disturb(home, name, moment, victim):
-    """`moment` is in seconds, or else a number of changes to the output's files."""
+def steps_done(output):
+    return len(list(output.glob("steps/*/manifest.json")))
+
+
+def disturb(home, name, done, changes, victim):
+    """It strikes once so many steps are done, and the output's files have changed so often more."""
     remove(home / name)
     with started(home, name) as process:
-        if isinstance(moment, float):
-            time.sleep(moment)
-        else:
-            for _ in range(moment):
-                await_change(process, home / name)
+        shell.wait_for(lambda: steps_done(home / name) >= done or process.poll() is not None)
+        for _ in range(changes):
+            await_change(process, home / name)
         family, began = shell.family_of(process), time.monotonic()
+        note = f"{victim} with {steps_done(home / name)} steps done"
         if process.poll() is not None:
             return None
         if victim == "Ctrl-C":
@@ -118,7 +116,6 @@ def disturb(home, name, moment, victim):
         assert not status or victim not in ("a node", "a worker"), (
             home / f"{name}.log"
         ).read_text()
-        note = f"{victim} with {len(list(home.glob(f'{name}/steps/*/manifest.json')))} steps done"
         if victim in ("Ctrl-C", "SIGTERM"):
             seconds, left = time.monotonic() - began, shell.survivors(family, 1)
             drafts = len(list((home / name).rglob("*.draft*")))

@@ -4,9 +4,11 @@ Commit 456fdde wrote the archive, in /fixture, with a tiny T5 and the bundled sa
 and `parallel-knn`, then `scd-plus` with `eval.stages=last`, and exported the latter.
 """
 
+import importlib
 import json
 import tarfile
 
+import pandas
 import pytest
 
 import adaptmt
@@ -58,6 +60,12 @@ def test_it_is_reported_and_exported_and_its_export_still_opens(old, tmp_path):
     command("export", old, "--out", tmp_path / "again")
     first, again = (adaptmt.load(tmp_path / name) for name in ("export", "again"))
     assert first.translate(["Add the salt."]) == again.translate(["Add the salt."])
+
+
+def test_the_loader_that_its_mlflow_models_name_still_loads_an_export(old, tmp_path):
+    served = importlib.import_module("adaptmt.tracking.serving")._load_pyfunc(tmp_path / "export")
+    expected = adaptmt.load(old).translate(["Add the salt."])
+    assert served.predict(pandas.DataFrame(["Add the salt."])) == expected
 
 
 def test_it_is_continued_from_its_own_buffers(old, tmp_path):

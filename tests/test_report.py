@@ -178,17 +178,17 @@ def test_tables_agree_with_the_summary_and_hold_no_formula(job):
 
 def test_the_sentence_that_lost_most_comes_first(job):
     results = JobScores(*Manifest.open(job.store.output).jobs, job.store.output)
-    route, losses = results.of("finetune")[0], []
-    for before, after in itertools.product(route.rows, route.rows):
+    outcome, losses = results.of("finetune")[0], []
+    for before, after in itertools.product(outcome.rows, outcome.rows):
         if (before["domain"], before["stage"] + 1) == (after["domain"], after["stage"]):
             texts = (results.resampler.lines(x, "hypotheses") for x in (before, after))
             for reference, *pair in zip(
                 results.resampler.lines(after, "references"), *texts, strict=True
             ):
                 old, new = (sacrebleu.sentence_chrf(x, [reference]).score for x in pair)
-                if after["domain"] in route.order[: after["stage"]]:
+                if after["domain"] in outcome.order[: after["stage"]]:
                     losses.append((new - old) * min(len(reference) / sentences.FULL_LENGTH, 1))
-    first = sentences.section(results).cases[f"finetune: {route.title}"][0]
+    first = sentences.section(results).cases[f"finetune: {outcome.title}"][0]
     assert first.change * min(len(first.reference) / sentences.FULL_LENGTH, 1) <= min(losses) < 0
     assert [" ".join(x for x, _ in each) for each in first.marked] == [first.before, first.after]
 

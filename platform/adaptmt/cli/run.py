@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from adaptmt.tracking.runs import MlflowRuns
 
 
-class Finished(NamedTuple):
+class FinishedJob(NamedTuple):
     plan: Plan
     rows: list[Row]
     summary: list[Row]
@@ -43,7 +43,7 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
         print("At most: rounds stop when dev BLEU does.")
 
 
-def finish(job_file: Path, overrides: Sequence[str]) -> Finished:
+def finish(job_file: Path, overrides: Sequence[str]) -> FinishedJob:
     job = lasting(load_job(job_file, overrides))
     store = ArtifactStore(job.output)
     console().print(f"Output: {store.output}")
@@ -54,7 +54,7 @@ def finish(job_file: Path, overrides: Sequence[str]) -> Finished:
 
 def carry_out(
     name: str, plan: Plan, workers: Workers, sweep: tuple[MlflowRuns, str] | None = None
-) -> Finished:
+) -> FinishedJob:
     """The winner of a sweep is given that sweep's MLflow runs and its key."""
     store = workers.store
     record, steps = record_start(name, plan, store), plan.as_far_as_known(store).steps
@@ -84,14 +84,14 @@ def carry_out(
     with store.leases.holding(RESULTS):
         rows, summary = record_end(record, known, store)
         mirror().update("FINISHED", summary)
-    return Finished(known, rows, summary, mirror().link)
+    return FinishedJob(known, rows, summary, mirror().link)
 
 
 def status_after(error: BaseException) -> str:
     return "FAILED" if isinstance(error, Exception) else "KILLED"
 
 
-def print_results(finished: Finished) -> None:
+def print_results(finished: FinishedJob) -> None:
     output, url = finished.plan.job.output, server.team_url()
     tables.print_stages(finished.plan, finished.rows)
     tables.print_summary(finished.summary)

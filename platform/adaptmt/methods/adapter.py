@@ -23,7 +23,7 @@ class AdapterSettings:
         require(0 <= self.label_smoothing < 1, "label_smoothing must be from 0 to below 1")
 
 
-class Adapter(OneDomainMethod):
+class AdapterMethod(OneDomainMethod):
     name = "adapter"
     sections = (("adapter", AdapterSettings),)
     uses_dev = False
@@ -37,7 +37,7 @@ class Adapter(OneDomainMethod):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdapterStage(Stage):
-    method = Adapter.name
+    method = AdapterMethod.name
 
     size: int
 

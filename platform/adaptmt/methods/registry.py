@@ -1,6 +1,6 @@
 """Every method, by the name that job files give it."""
 
-from adaptmt.methods.adapter import Adapter
+from adaptmt.methods.adapter import AdapterMethod
 from adaptmt.methods.base import Base
 from adaptmt.methods.bt_knn import BtKnn
 from adaptmt.methods.copy_knn import CopyKnn
@@ -19,7 +19,7 @@ from adaptmt.methods.single import Single
 from adaptmt.methods.tkd import Tkd
 from adaptmt.methods.uda_knn import UdaKnn
 
-_TRAINING = Scratch, Single, Adapter, Joint, Finetune, L2, Ewc, Tkd, Lfr, Scd, ScdPlus
+_TRAINING = Scratch, Single, AdapterMethod, Joint, Finetune, L2, Ewc, Tkd, Lfr, Scd, ScdPlus
 _RETRIEVING = CopyKnn, UdaKnn, BtKnn, IterKnn, ParallelKnn
 
 METHODS: dict[str, type[Method]] = {each.name: each for each in (Base, *_TRAINING, *_RETRIEVING)}

@@ -32,7 +32,7 @@ def _location(value: object) -> Location:
     return locate(value)
 
 
-Place = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
+LocationField = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
 MethodName: Any = Literal[*METHODS]
 Split = Literal["dev", "test"]
 DIRECTION = re.compile(r"([\w-]+)>(?!\1$)(\*|[\w-]+)|\*>[\w-]+")
@@ -75,17 +75,17 @@ class Job(_MethodSections, BaseModel):
     reverse_model: str | None = None  # None uses `model` in both directions
     src: str
     tgt: str
-    data: Place = Location(SAMPLE)
+    data: LocationField = Location(SAMPLE)
     encoding: str | dict[str, str] | None = None  # of all data files, or by domain
     domains: list[str] | None = None
     languages: dict[str, list[str]] = {}  # the directions of domains that have their own
-    general: Place | None = None
-    continues: Place | None = None
+    general: LocationField | None = None
+    continues: LocationField | None = None
     known: list[str] | None = None
     methods: list[MethodName]
     variants: dict[str, Job] = {}  # each is this job with one method and other settings
     orders: list[list[str]] | int | Literal["all"] | None = None
-    output: Place
+    output: LocationField
     seed: int = 0
     seeds: Annotated[list[int], Field(max_length=MAX_SEEDS)] | None = None
     train: TrainSettings = TrainSettings()

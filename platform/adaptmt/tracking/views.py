@@ -11,7 +11,7 @@ SWEPT, OBJECTIVE, FIRST_CHECK = "swept", "trial/objective", "trial/check_1"
 MOST_CHARTS = 24  # in a section, since a tag holds 20,000 characters
 LINES = {"displayPoints": True, "lineSmoothness": 0}  # left unset, MLflow would smooth the scores
 
-Chart = dict[str, Any]
+ChartConfig = dict[str, Any]
 
 
 class View(NamedTuple):
@@ -32,7 +32,7 @@ def publish(runs: MlflowRuns, parent: Run) -> View:
     ranking = next((name for name in rankings if name in metrics), f"{split}/mean_bleu")
     forgetting = f"{split}/forgetting"
 
-    def charts(kind: str, *prefixes: str) -> list[Chart]:
+    def charts(kind: str, *prefixes: str) -> list[ChartConfig]:
         names = [name for prefix in prefixes for name in metrics if name.startswith(prefix)]
         style = LINES if kind == "LINE" else {}
         return [{"type": kind, "metricKey": name} | style for name in names[:MOST_CHARTS]]
@@ -68,8 +68,8 @@ def publish(runs: MlflowRuns, parent: Run) -> View:
     return View(parent.info.run_name, f"/#/experiments/{experiment}/runs?{options}", len(children))
 
 
-def _layout(sections: dict[str, list[Chart]], runs: int) -> dict[str, Any]:
-    def height(charts: list[Chart]) -> int:
+def _layout(sections: dict[str, list[ChartConfig]], runs: int) -> dict[str, Any]:
+    def height(charts: list[ChartConfig]) -> int:
         return min(max(220 + 18 * runs, 360), 760) if charts[0]["type"] == "BAR" else 400
 
     return {

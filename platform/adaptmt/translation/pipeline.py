@@ -15,8 +15,8 @@ from adaptmt.translation.segmenting import clauses_of, sentences_of
 TOLERANCE = 0.5  # of a shortfall, in nats
 
 Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
-Found = dict[str, Rendering]
-Translate = Callable[[list[str], Scorer | None], Found]
+Renderings = dict[str, Rendering]
+Translate = Callable[[list[str], Scorer | None], Renderings]
 
 
 class Pipeline:
@@ -46,13 +46,13 @@ class Pipeline:
 
     def _retrieving(
         self, texts: list[str], translate: Translate, memory: TranslationMemory
-    ) -> Found:
+    ) -> Renderings:
         """An output in doubt is made again with cautious retrieval, and at last with none."""
         first = translate(texts, memory.scorer)
         rivals = memory.rivals(_texts_of(first))
         tries: dict[str, list[tuple[Rendering, float]]] = {text: [] for text in texts}
 
-        def doubted(found: Found) -> list[str]:
+        def doubted(found: Renderings) -> list[str]:
             lacking = shortfalls(self._translator, _texts_of(found), rivals)
             for text, rendering in found.items():
                 tries[text].append((rendering, lacking[text]))
@@ -68,7 +68,7 @@ class Pipeline:
             for text, some in tries.items()
         }
 
-    def _alone(self, texts: list[str], translate: Translate) -> Found:
+    def _alone(self, texts: list[str], translate: Translate) -> Renderings:
         """A model mostly loses a number by skipping a clause, so it is given the clauses apart."""
         found = translate(texts, None)
         cut = {x: clauses for x in texts if found[x].numbers and (clauses := clauses_of(x))[1:]}
@@ -82,7 +82,7 @@ class Pipeline:
     def _by_sentence(self, texts: Iterable[str]) -> Cut:
         return {text: sentences_of(text, self._src) for text in texts}
 
-    def _joined(self, cut: Cut, found: Found) -> Found:
+    def _joined(self, cut: Cut, found: Renderings) -> Renderings:
         return {
             text: Rendering.of(pieces, [found[each.strip()] for each in pieces], self._tgt)
             for text, pieces in cut.items()
@@ -93,7 +93,7 @@ def _pieces_in(cut: Cut) -> list[str]:
     return [*dict.fromkeys(each.strip() for pieces in cut.values() for each in pieces)]
 
 
-def _texts_of(found: Found) -> dict[str, str]:
+def _texts_of(found: Renderings) -> dict[str, str]:
     return {source: rendering.text for source, rendering in found.items()}
 
 
