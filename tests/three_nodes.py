@@ -18,7 +18,8 @@ def main(caches, port, dashboard, agent):
         """Each has its own copies from S3, and its own copy of a job's code."""
         number = next(numbers)
         os.environ["ADAPTMT_CACHE"] = str(Path(caches, str(number)))
-        options["runtime_env_dir_name"] = f"code-{number}"
+        if number:  # a driver that joins needs the usual folder
+            options["runtime_env_dir_name"] = f"code-{number}"
         nodes.append(cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", **options))
 
     add(

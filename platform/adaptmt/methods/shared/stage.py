@@ -136,6 +136,7 @@ class _Training:
 
     def __call__(self, target: Path) -> dict[str, Any]:
         """Every worker of the process group runs this, and the first one writes the result."""
+        report_progress.get()(0, "loading the model, and tokenising any new text")
         forget_loaded()
         model = Model(self.parent, self.corpora[0].src, self.corpora[0].tgt)
         dataset = Dataset(self.corpora, model.tokenizer, self.origin, self.temperature, self.seed)
