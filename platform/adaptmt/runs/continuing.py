@@ -42,16 +42,16 @@ class EarlierJob:
         recorded = self._systems[0].languages
         self.languages = {name: recorded[name] for name in self.known if name in recorded}
 
-    def start(self, title: str, job: Job) -> tuple[str, dict[str, ExampleFile]]:
+    def start(self, title: str, kind: str, seed: int) -> tuple[str, dict[str, ExampleFile]]:
         """Return the model and the buffers of the same method and seed, or else the only ones."""
         if not (systems := self._systems):
             return str(self.folder), {}
-        for key, wanted in (("method", title), ("method", job.method.name), ("seed", job.seed)):
+        for key, wanted in (("method", title), ("method", kind), ("seed", seed)):
             systems = [each for each in systems if getattr(each, key) == wanted] or systems
         models = {each.model_in(self.folder): each.method for each in systems}
         require(
             len(models) == 1,
-            f"{self.folder} has no model of {title} with seed {job.seed}, and several others. Set "
+            f"{self.folder} has no model of {title} with seed {seed}, and several others. Set "
             f"`known` to [{','.join(self.known)}], and `continues` to one of: "
             + ", ".join(f"{model} ({method})" for model, method in models.items()),
         )

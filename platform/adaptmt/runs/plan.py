@@ -135,13 +135,11 @@ class _Planner:
         seed, inherited = job.seed if job.decode.sample else None, dict[str, ExampleFile]()
         start = base = System(self.models["model"], job.src, job.tgt, job.decode, seed)
         if kind.is_sequential and self._earlier:
-            model, inherited = self._earlier.start(title, job)
+            model, inherited = self._earlier.start(title, kind.name, job.seed)
             start = replace(base, weights=self._inputs.model(model, self.domains.directions))
         elif kind.retrieves and (first := job.trained_first):
             require(len(self.orders) == 1, "knn.after needs a job with one order.")
-            trained = self._method(
-                first, first.name, job.model_copy(update={"methods": [first.name]})
-            )
+            trained = self._method(first, first.name, job)
             start = cast(SequentialMethod, trained).after(self.orders[0])
         return kind(
             title, job, self.domains, start, base, self._reverse, bool(self._earlier), inherited

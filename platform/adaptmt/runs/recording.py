@@ -24,9 +24,8 @@ def record_start(name: str, plan: Plan, store: ArtifactStore) -> JobRecord:
     jobs = Manifest.open(store.output).jobs
     if not (record := next((each for each in jobs if each.key == plan.key), None)):
         record = new_record(name, plan)
-        to_do = [step for step in plan.steps if not store.is_done(step)]
-        record.stages_to_train = [step.name for step in to_do if step.trains]
-        if to_do:
+        record.stages_to_train = [x.name for x in plan.steps if x.trains and not store.is_done(x)]
+        if not all(map(store.is_done, plan.as_far_as_known(store).steps)):
             _explain(record, jobs)
         file = record.folder(store.output) / JOB_FILE
         write_job(file.local, record.settings, "The job with every key as it ran.")
