@@ -204,3 +204,20 @@ def test_translate_reproduces_a_row_even_after_the_output_has_moved(job, tmp_pat
         (tmp_path / "in").write_text("\n".join(sources), "utf-8")
         printed = command("translate", *options, "--max-length-ratio=1.5", "-i", tmp_path / "in")
         assert printed == (moved / row["hypotheses"]).read_text("utf-8")
+
+
+def test_workers_that_keep_dying_end_the_job(model_folder, tmp_path):
+    settings = [f"model={model_folder('flan-t5')}", *SETTINGS, "methods=[base]"]
+    demo = [*shell.ADAPTMT, "demo", *settings, "resources.workers=1", f"output={tmp_path}/output"]
+
+    def has_given_up():
+        shell.end(shell.titled(process, TRAIN_WORKER))
+        return process.poll() is not None
+
+    with shell.background(*demo, log=tmp_path / "log") as process:
+        shell.wait_for(has_given_up)
+    said = " ".join((tmp_path / "log").read_text().split())
+    assert process.returncode == 1
+    assert said.count("Going on from what is stored.") == 2
+    assert "a worker failed" in said
+    assert "Running the command again continues it." in said
