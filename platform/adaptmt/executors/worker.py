@@ -29,12 +29,16 @@ from adaptmt.executors.queue import Assignment
 from adaptmt.workflow.task import report_progress
 
 REPORT_SECONDS = 0.5
+# oneDNN keeps a kernel for each of the last 1,024 shapes, and nearly every batch has new ones. They
+# lie scattered among freed tensors and pin the heap, so training in bf16 would gain gigabytes.
+FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
 log = logging.getLogger(__name__)
 
 
 def serve(queue: Any, has_gpu: bool) -> None:
     """Any error but an `AdaptmtError` ends the pool, whose state it may have spoilt."""
+    os.environ.update(FEW_KERNELS | os.environ)
     if not has_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif torch.cuda.is_available():
