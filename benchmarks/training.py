@@ -65,9 +65,9 @@ class Learner:
             files.append(
                 [ExampleFile(Location(Path(self.scratch.name, str(number))), *self.direction)]
             )
-            TeacherCache.prepare(pairs, teachers[0], teachers[1], "mean").save(
-                files[-1][0].location.path
-            )
+            TeacherCache.prepare(
+                teachers[0].tokenizer.examples(pairs), teachers[0], teachers[1], "mean"
+            ).save(files[-1][0].location.path)
         del teachers
         seconds = time.perf_counter() - started
         self._train(scd.objective(self.student, files, ScdSettings()))

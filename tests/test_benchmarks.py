@@ -37,7 +37,9 @@ def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_mo
     rival.forget(seed=1)
     new, old = ours.tokenizer.examples(PAIRS[:8]), PAIRS[8:14]
     teachers = Translator(ours, "fp32"), Translator(rival, "fp32")
-    TeacherCache.prepare(old, *teachers, "mean").save(tmp_path / "cache")
+    TeacherCache.prepare(teachers[0].tokenizer.examples(old), *teachers, "mean").save(
+        tmp_path / "cache"
+    )
     student = Student(ours, Batches(new, settings, 0))
     method = scd.objective(
         student, [[ExampleFile(Location(tmp_path / "cache"), "en", "de")]], ScdSettings()

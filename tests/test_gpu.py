@@ -40,13 +40,17 @@ def test_decoding_with_retrieval_agrees_with_the_cpu(family, gated, load_model, 
 
 
 def set_up_scd(student, teacher, folder):
-    TeacherCache.prepare(PAIRS[:20], teacher, teacher, "mean").save(folder / "cache")
+    TeacherCache.prepare(teacher.tokenizer.examples(PAIRS[:20]), teacher, teacher, "mean").save(
+        folder / "cache"
+    )
     files = [[ExampleFile(Location(folder / "cache"), "en", "de")]]
     return scd.objective(student, files, scd.ScdSettings())
 
 
 def set_up_scd_plus(student, teacher, folder):
-    DistillationBuffer.prepare(PAIRS[:20], teacher).save(folder / "buffer")
+    DistillationBuffer.prepare(teacher.tokenizer.examples(PAIRS[:20]), teacher).save(
+        folder / "buffer"
+    )
     files = [[ExampleFile(Location(folder / "buffer"), "en", "de")]]
     return scd_plus.objective(student, files, scd_plus.ScdPlusSettings(0.5, averaged=0.5))
 

@@ -118,7 +118,9 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, fea
     caches = []
     for pairs in old:
         frozen = Translator(teacher, "fp32"), Translator(rival, "fp32")
-        TeacherCache.prepare(pairs, *frozen, feature).save(tmp_path / str(len(caches)))
+        TeacherCache.prepare(frozen[0].tokenizer.examples(pairs), *frozen, feature).save(
+            tmp_path / str(len(caches))
+        )
         caches.append(
             TeacherCache.load(
                 [ExampleFile(Location(tmp_path / str(len(caches))), "en", "de")], student.tokenizer

@@ -270,7 +270,9 @@ def test_scd_plus_stays_near_the_base_model_and_near_each_domains_own_stage(done
 
 def test_a_buffer_holds_the_likeliest_tokens_as_transformers_has_them(load_model, tmp_path):
     model = load_model("mbart")
-    DistillationBuffer.prepare(PAIRS[:30], Translator(model, "fp32")).save(tmp_path / "memory")
+    DistillationBuffer.prepare(
+        model.tokenizer.examples(PAIRS[:30]), Translator(model, "fp32")
+    ).save(tmp_path / "memory")
     buffer = DistillationBuffer.load(
         [ExampleFile(Location(tmp_path / "memory"), "en", "de")], model.tokenizer
     )

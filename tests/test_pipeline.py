@@ -1,7 +1,6 @@
 import copy
 import re
 from collections import Counter
-from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 import adaptmt
 import stores
 from adaptmt.data.lines import MAX_LINE_CHARACTERS, normalised
+from adaptmt.data.spans import markup_in
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
@@ -19,7 +19,6 @@ from adaptmt.translation.pipeline import Pipeline
 from adaptmt.translation.restoring import restored
 from adaptmt.translation.segmenting import joined, sentences_of
 from adaptmt.translation.sentence import Sentence
-from adaptmt.translation.spans import markup_in
 from tiny_models import PAIRS, SOURCES
 
 GREEDY = DecodeSettings(beam=1)
@@ -60,7 +59,7 @@ LATIN = Alphabet(Latin())
 
 
 def restore(source, output, style=Style.AS_IT_IS):
-    sentence = Sentence.of(source, LATIN.spans_in(source))
+    sentence = Sentence(source, LATIN.spans_in(source))
     result = restored(sentence, output.replace("?", UNKNOWN), style, LATIN)
     return result.text, result.guessed
 
@@ -90,8 +89,29 @@ def scripted(translator, tokens):
             '<a href="x y" hidden>{0:.2f}</a> <0>',
             ['<a href="x y" hidden>', "{0:.2f}", "</a>", "<0>"],
         ),
-        ("%s of %5.2f%% in %dpx, %PATH%", ["%s", "%5.2f", "%%", "%d", "%PATH%"]),
-        ("100% sure, 5 % of it, 20%ig, %50, a <b and c> d, {some words}, R&D, it&apos;s", []),
+        ("%s of %5.2f%% in %dpx, %PATH%", ["%s", "%5.2f%%", "%d", "%PATH%"]),
+        ("%dx%d, %ld%% and 5%% of %user%'s %id%", ["%d", "%d", "%ld%%", "%%", "%user%", "%id%"]),
+        ("$HOME, ${a}, $(pwd) and #{b} cost $5", ["$HOME", "${a}", "$(pwd)", "#{b}"]),
+        (
+            "{ $n } {first name} {{ a | b }} {% x %}",
+            ["{ $n }", "{first name}", "{{ a | b }}", "{% x %}"],
+        ),
+        (r"In \\host\Old Files\my list.txt now", [r"\\host\Old Files\my list.txt"]),
+        (r"C:\Program Files (x86)\App or D:\a.", [r"C:\Program Files (x86)\App", r"D:\a"]),
+        (
+            "Use --dry-run, ~/a/b and max_size and/or /usr/bin.",
+            ["--dry-run", "~/a/b", "max_size", "/usr/bin"],
+        ),
+        (
+            "<input required> <button big>Go</button>",
+            ["<input required>", "<button big>", "</button>"],
+        ),
+        ("Run `make all`, but don`t or can`t", ["`make all`"]),
+        (
+            '<i translate="no">A <i>b</i></i> <kbd>c d</kbd>',
+            ['<i translate="no">A <i>b</i></i>', "<kbd>c d</kbd>"],
+        ),
+        ("100% sure, 5 % of it, 20%ig, %50, a <b and c> d, R&D, it&apos;s", []),
     ],
 )
 def test_markup_is_told_from_text(line, found):
@@ -111,12 +131,10 @@ def test_what_the_tokenizer_loses_is_kept_with_its_word_but_ordinary_words_are_t
         ("Oil and doctors", "?l und ?rzte ? da", "Öl und Ärzte da", 0),
         ("5 micrograms", "5 ?g", "5 µg", 0),
         ("{a} has {b}.", "?b? gehört ?a?.", "{b} gehört {a}.", 0),
-        ("Click <b>Save</b>.", "Auf ?b> Sichern ?/b> klicken.", "Auf <b>Sichern</b> klicken.", 0),
-        ("<p>Hello</p>", "Hallo", "<p>Hallo</p>", 0),
-        ("Click <b>Save</b> now.", "Klicke Sichern jetzt.", "Klicke <b>Sichern</b> jetzt.", 2),
+        ("Click Save.", 'Auf ?g id="1">Sichern?/g> klicken.', "Auf Sichern klicken.", 0),
+        ("At %d%% now", "Jetzt bei %d%%%", "Jetzt bei %d%%", 0),
         ("Hello {name}, come in.", "Hallo, komm herein.", "Hallo {name}, komm herein.", 1),
         ("Go to www.a.org/b.", "Gehe zu www.a.org/bild.", "Gehe zu www.a.org/b.", 1),
-        ("a <i>b</i> c", "A ?/i>B?i> C", "A <i>B</i> C", 2),
         ("%s has %d", "%d hat %s", "%s hat %d", 2),
         ("Open %1 now", "%1 mit %2 und %1 öffnen", "%1 mit und öffnen", 0),
     ],
@@ -125,47 +143,25 @@ def test_spans_are_restored_in_what_a_model_might_say(source, output, expected, 
     assert restore(source, output) == (expected, guessed)
 
 
-def test_stand_ins_avoid_the_sentence_s_numbers_and_leave_no_trace():
-    source = "Put 1 <b>{n}px</b> in 117."
-    sentence = Sentence.of(source, LATIN.spans_in(source))
-    assert for_model(sentence, Style.CODES) == "Put 1 [2] X3 px [4] in 117."
-    assert for_model(sentence, Style.NUMBERS) == "Put 1 127 137 px 147 in 117."
+def test_masks_avoid_the_sentence_s_numbers_and_leave_no_trace():
+    source = "Put 1 {m} {n}px in 117."
+    sentence = Sentence(source, LATIN.spans_in(source))
+    assert for_model(sentence, Style.CODES) == "Put 1 X2 X3 px in 117."
+    assert for_model(sentence, Style.NUMBERS) == "Put 1 127 137 px in 117."
     for style in (Style.CODES, Style.NUMBERS):
         assert restore(source, for_model(sentence, style), style) == (source, 0)
 
 
-WORDS = st.sampled_from(["salt", "oil,", "Stir.", "5", "%s", "%d", "{n}", "≥", "<br/>"])
-MARKED = st.recursive(
-    st.lists(WORDS, min_size=1, max_size=3).map(" ".join),
-    lambda inner: (
-        st.tuples(inner, inner).map(" ".join)
-        | st.tuples(st.sampled_from("bi"), inner).map("<{0[0]}>{0[1]}</{0[0]}>".format)
-    ),
-)
-SAID = [
-    "Salz",
-    "?b>",
-    "?/b>",
-    "?i>",
-    "?/i>",
-    "?",
-    "%s",
-    "%d",
-    "?n?",
-    "[1]",
-    "[2]",
-    "X1",
-    "X3",
-    "117",
-]
+WORDS = st.sampled_from(["salt", "oil,", "Stir.", "5", "%s", "%d", "{n}", "≥", "<x/>"])
+MARKED = st.lists(WORDS, min_size=1, max_size=8).map(" ".join)
+SAID = st.sampled_from(["Salz", "?b>", "?x/>", "?", "%s", "%d", "%", "?n?", "X1", "X3", "117"])
 
 
 @settings(max_examples=300)
-@given(MARKED, st.lists(st.sampled_from(SAID), min_size=1).map(" ".join), st.sampled_from(Style))
-def test_whatever_a_model_says_the_markup_stays_valid(source, output, style):
+@given(MARKED, st.lists(SAID, min_size=1).map(" ".join), st.sampled_from(Style))
+def test_whatever_a_model_says_each_span_comes_back_once(source, output, style):
     text, _ = restore(source, output, style)
-    ElementTree.fromstring(f"<line>{text}</line>")
-    assert re.findall("%[sd]", text) == re.findall("%[sd]", source) or "%" not in source
+    assert re.findall("%[sd]?", text) == re.findall("%[sd]", source) or "%" not in source
     pattern = r"<[^>]+>|\{n\}|≥"
     assert Counter(re.findall(pattern, text)) == Counter(re.findall(pattern, source))
 
@@ -233,6 +229,7 @@ def test_a_paragraph_is_its_sentences_one_by_one(loaded):
         ("en", ['<p title="A. B">One.</p>', "<p>Two.</p>"]),
         ("en", ['She said "Stop. Go now."', " He went."]),
         ("en", ['"It is a long story that is told here.', *[" It goes on and on."] * 15, ' So."']),
+        ("en", ["See Art. 7 para. 4 and Tab. 2.", " Yes.", " 40 people came."]),
         ("de-AT", ["Am 3. Mai kam z. B. er.", " Sie ging."]),
         ("zho_Hans", ["你好。", "再见\uff01"]),
     ],

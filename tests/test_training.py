@@ -153,7 +153,7 @@ def test_an_interrupted_stage_ends_with_the_same_weights(load_model, tmp_path, d
 
 def test_distillation_keeps_the_student_near_its_teacher(load_model, tmp_path):
     settings, teacher = replace(SETTINGS, steps=25), Translator(load_model("t5"), "fp32")
-    cache = TeacherCache.prepare(PAIRS[:24], teacher, None, "mean")
+    cache = TeacherCache.prepare(teacher.tokenizer.examples(PAIRS[:24]), teacher, None, "mean")
     batches = OldBatches([cache.examples], 0.5, settings, seed=0)
     replay = ScdTerms([cache], batches, teacher.network.head, ScdSettings(alpha=2.0, beta=0.0))
     drift = []

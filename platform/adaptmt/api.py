@@ -31,6 +31,7 @@ def load(
     tgt: str | None = None,
     datastores: Iterable[AnyPath] = (),
     *,
+    glossary: AnyPath | None = None,
     method: str | None = None,
     order: Sequence[str] | None = None,
     stage: int | None = None,
@@ -38,7 +39,7 @@ def load(
     job: str | None = None,
     **settings: Any,
 ) -> "Loaded":
-    """Load a model, an export or an output's system, for `translate(lines)` and `explain(lines)`.
+    """Load a model, an export or an output's system, for `translate`, `review` and `explain`.
 
     `settings` are `seed` and a job's `decode` keys, such as `beam`.
     """
@@ -50,9 +51,8 @@ def load(
         [Path(each) for each in datastores],
         Choice(method, order, stage, run_seed, job),
     )
-    return Loaded(
-        find_package(os.fspath(model), src, tgt, stores, choice).with_settings(**settings)
-    )
+    package = find_package(os.fspath(model), src, tgt, stores, choice).with_settings(**settings)
+    return Loaded(package.with_glossary(Path(glossary) if glossary else None))
 
 
 def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False) -> None:

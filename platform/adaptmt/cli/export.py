@@ -38,13 +38,12 @@ def export(
 def print_exported(package: Package, source: Location, out: Path, uri: str | None) -> None:
     count = len(package.datastores)
     stores = f", with {count} datastore{'s' * (count > 1)}" if count else ""
+    stores += f", with a glossary of {len(package.terms):,} terms" * bool(package.terms)
     print(f"{out}: {package.origin or package.model.name}, {package.src} to {package.tgt}{stores}")
     if exists(out / "MLmodel"):
         place = server.local_uri(source) if uri and not server.team_uri() else None
         setting = f"MLFLOW_TRACKING_URI={shlex.quote(place)} " if place else ""
         command = shlex.join(["mlflow", "models", "serve", "-m", uri or str(out)])
         print(f"Serve it: {setting}{command} --env-manager local")
-    elif count:
-        print(
-            "transformers uses the model alone. To retrieve too, use adaptmt translate or --mlflow."
-        )
+    elif count or package.terms:
+        print("transformers uses the model alone. For the rest, use adaptmt translate or --mlflow.")

@@ -16,6 +16,7 @@ from adaptmt.cli.options import (
     SYSTEM_HELP,
     BeamOption,
     EncodingOption,
+    GlossaryOption,
     JobArgument,
     JobOption,
     LengthPenaltyOption,
@@ -124,6 +125,7 @@ def translate(
     src: OwnSrcOption = None,
     tgt: OwnTgtOption = None,
     datastore: StoresOption = None,
+    glossary: GlossaryOption = None,
     source: Annotated[
         Path | None, Option("-i", "--input", help="Standard input by default.", callback=on_disk)
     ] = None,
@@ -133,7 +135,7 @@ def translate(
     encoding: EncodingOption = None,
     explain: Annotated[
         bool,
-        Option("--explain", help="Write JSON Lines, with the stored pairs behind each output."),
+        Option("--explain", help="Write JSON Lines, with each output's flags and stored pairs."),
     ] = False,
     beam: BeamOption = None,
     length_penalty: LengthPenaltyOption = None,
@@ -169,7 +171,7 @@ def translate(
         precision=precision,
         prune=prune,
     )
-    translate(package, source, target, encoding, explain)
+    translate(package.with_glossary(glossary), source, target, encoding, explain)
 
 
 @app.command()
@@ -185,6 +187,7 @@ def export(
     src: OwnSrcOption = None,
     tgt: OwnTgtOption = None,
     datastore: StoresOption = None,
+    glossary: GlossaryOption = None,
     beam: BeamOption = None,
     length_penalty: LengthPenaltyOption = None,
     precision: PrecisionOption = None,
@@ -202,7 +205,7 @@ def export(
     package = find_package(model, src, tgt, datastore or [], choice).with_settings(
         beam=beam, length_penalty=length_penalty, precision=precision
     )
-    source = locate(model)
+    source, package = locate(model), package.with_glossary(glossary)
     print_exported(package, source, out, export(package, source, out, mlflow, register))
 
 

@@ -46,6 +46,9 @@ OwnTgtOption = Annotated[str | None, Option(help="Such as de.")]
 StoresOption = Annotated[
     list[Path] | None, Option(help="A datastore to retrieve from. Repeat it for several.")
 ]
+GlossaryOption = Annotated[
+    Path | None, Option(help="Terms to use: TBX, or a table with a column for each language.")
+]
 BeamOption = Annotated[int | None, setting("1 is greedy.", "4")]
 LengthPenaltyOption = Annotated[float | None, setting("Higher favours longer output.", "1")]
 PrecisionOption = Annotated[

@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from adaptmt.cli.console import console
+from adaptmt.runs.results import left_out
 from adaptmt.workflow.scheduler import Scheduler
 from adaptmt.workflow.step import Step
 
@@ -39,8 +40,8 @@ class Display(AbstractContextManager):
         for step in committed:
             if seconds := scheduler.store.seconds(step):
                 console().print(f"{heading} {step.kind}: {step.label} ({seconds:.0f} s)")
-            if count := scheduler.store.summary(step).get("too_long"):
-                log.warning("%s: left out %d pairs too long for the model", step.label, count)
+            for reason, count in left_out(scheduler.store.summary(step)).items():
+                log.warning("%s: left out %d pairs %s", step.label, count, reason)
         for name, tasks in scheduler.running.items():
             if name in progress:
                 step, (done, line) = scheduler.steps[name], progress[name]

@@ -14,7 +14,7 @@ from adaptmt.runs.plan import Plan
 from adaptmt.runs.records import Row
 from adaptmt.storage.paths import exists
 from adaptmt.sweeps.trials import METRICS, Record, text_of
-from adaptmt.translation.rendering import LINE_COUNTS, SPAN_COUNTS
+from adaptmt.translation.rendering import LINE_COUNTS, SPAN_COUNTS, TERM_COUNTS
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.step import Step
 
@@ -93,16 +93,19 @@ def print_summary(summary: Sequence[Row]) -> None:
 def print_spans(rows: Sequence[Row]) -> None:
     """Print counts over all that each method's final systems translated."""
     spans = ["in the sources", "came through", "placed by position"]
-    lines = ["without an end", "with unmatched numbers", "exact matches"]
+    lines = ["without an end", "incomplete", "with unmatched numbers", "exact matches"]
     for title, keys, columns in (
         ("Placeholders, tags, addresses and symbols", SPAN_COUNTS, spans),
         ("Lines", LINE_COUNTS, lines),
+        ("Terms of the glossary", TERM_COUNTS, ["in the sources", "used", "share"]),
     ):
         totals: dict[str, Counter[str]] = defaultdict(Counter)
         for row in (row for row in rows if row["kept"]):
             totals[row["method"]].update({name: row[name] for name in keys})
         if any(each.total() for each in totals.values()):
-            cells = ([name, *(f"{x[key]:,}" for key in keys)] for name, x in totals.items())
+            cells = [[name, *(f"{x[key]:,}" for key in keys)] for name, x in totals.items()]
+            for line, x in zip(cells, totals.values(), strict=True):
+                line += [f"{x['terms_used'] / max(x['terms'], 1):.1%}"] * (keys == TERM_COUNTS)
             print_table(title, ["method"], columns, cells)
 
 

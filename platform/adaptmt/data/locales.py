@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 TAG = re.compile(r"[a-z]{2,3}([-_][a-z0-9]{1,8})*", re.IGNORECASE)
 
@@ -21,6 +22,14 @@ def script(code: str) -> str | None:
     import langcodes
 
     return langcodes.get(code).maximize().script if langcodes.tag_is_valid(code) else None
+
+
+@cache
+def locale_of(code: str) -> Any:
+    """Return what Unicode's CLDR knows of a language, or None."""
+    from babel import Locale, localedata
+
+    return Locale(plain(code)) if localedata.exists(plain(code)) else None
 
 
 def is_language(code: str) -> bool:

@@ -98,14 +98,27 @@ class Translator:
 
     def states(self, examples: Sequence[Example]) -> list[Tensor]:
         """Return each example's final decoder states, as [target length, model] on the CPU."""
+        return self._forced(examples, lambda rows: by_example(self.network(rows).cpu(), rows))
+
+    def cross_attention(self, examples: Sequence[Example], heads: Sequence[int]) -> list[Tensor]:
+        """Return each example's weights, as [heads, decoder inputs, source] on the CPU."""
+
+        def attend(rows: list[Example]) -> list[Tensor]:
+            padded = zip(self.network.cross_attention(rows, heads).cpu(), rows, strict=True)
+            return [x[:, : len(y.start) + len(y.target) - 1, : len(y.source)] for x, y in padded]
+
+        return self._forced(examples, attend)
+
+    def _forced(
+        self, examples: Sequence[Example], work: Callable[[list[Example]], list[Tensor]]
+    ) -> list[Tensor]:
         lengths = [example.length for example in examples]
         room = CACHED_TOKENS if self.device.type == "cpu" else self._batch_tokens
         batches = token_batches(lengths, room)
 
         @torch.no_grad()
         def force(batch: list[int]) -> list[Tensor]:
-            rows = [examples[index] for index in batch]
-            return by_example(self.network(rows).cpu(), rows)
+            return work([examples[index] for index in batch])
 
         return _in_order(batches, in_threads(_halving(force), batches, self.device))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import torch
 
-from adaptmt.data.text import Pair, Text
+from adaptmt.data.text import Text
 from adaptmt.errors import AdaptmtError, require_not_negative, require_positive
 from adaptmt.methods.method import JobSettings
 from adaptmt.methods.scd_plus import ScdPlusSettings
@@ -19,8 +19,8 @@ from adaptmt.methods.shared.footprint import ID_BYTES, Footprint
 from adaptmt.methods.shared.stage import MakeObjective, Stage
 from adaptmt.methods.shared.system import System
 from adaptmt.methods.shared.training import Position, SequentialMethod
-from adaptmt.methods.shared.translation import Translation
-from adaptmt.models.batch import by_example, sent_to
+from adaptmt.methods.shared.translation import TeacherExamples
+from adaptmt.models.batch import Example, by_example, sent_to
 from adaptmt.models.layers import Head
 from adaptmt.models.network import Network
 from adaptmt.training import losses
@@ -76,10 +76,8 @@ class Scd(SequentialMethod):
 
         def cache(domain: Domain) -> TeacherPass:
             label = f"teacher after {' > '.join(at.old) or 'no domain'}: {domain.name}"
-            translation = Translation(at.teacher.turned(domain), self._text(domain), label=label)
-            return TeacherPass(
-                translation, rival and rival.turned(domain), own.feature, label=label
-            )
+            taught = TeacherExamples(at.teacher.turned(domain), self._text(domain), label=label)
+            return TeacherPass(taught, rival and rival.turned(domain), own.feature, label=label)
 
         caches = tuple(tuple(map(cache, directions)) for directions in groups)
         return self.next_stage(ScdStage, at, caches=caches, settings=own)
@@ -105,28 +103,32 @@ class TeacherPass(Step):
 
     kind = "teacher-cache"
 
-    translation: Translation  # of the domain's unlabelled text, by the teacher
+    taught: TeacherExamples  # of the domain's unlabelled text, by the teacher
     new_domain: System | None  # the model that gives the negatives
     feature: Feature
 
     def file(self, store: ArtifactStore) -> ExampleFile:
-        teacher = self.translation.system
+        teacher = self.taught.system
         return ExampleFile(store.location(self) / CACHE, teacher.src, teacher.tgt)
 
     def tasks(self, store: ArtifactStore) -> list[Task]:
-        pairs, teacher = self.translation.pairs(store), self.translation.system.engine(store)
+        examples, teacher = self.taught.examples(store), self.taught.system.engine(store)
         new_domain = self.new_domain.engine(store) if self.new_domain else None
-        return [Task(partial(_write_cache, pairs, teacher, new_domain, self.feature), CACHE)]
+        return [Task(partial(_write_cache, examples, teacher, new_domain, self.feature), CACHE)]
 
     def estimated_bytes(self, footprint: Footprint) -> float:
-        return footprint.tokens(self.translation.text) * (4 * footprint.width + 2 * ID_BYTES)
+        return footprint.tokens(self.taught.text) * (4 * footprint.width + 2 * ID_BYTES)
 
 
 def _write_cache(
-    pairs: list[Pair], teacher: Engine, new_domain: Engine | None, feature: Feature, target: Path
+    examples: list[Example],
+    teacher: Engine,
+    new_domain: Engine | None,
+    feature: Feature,
+    target: Path,
 ) -> None:
     rival = new_domain.float_translator if new_domain else None
-    TeacherCache.prepare(pairs, teacher.float_translator, rival, feature).save(target)
+    TeacherCache.prepare(examples, teacher.float_translator, rival, feature).save(target)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,6 +147,9 @@ def objective(
     student: Student, files: Sequence[Sequence[ExampleFile]], settings: ScdSettings
 ) -> Objective:
     caches = [TeacherCache.load(each, student.model.tokenizer) for each in files]
+    # A teacher that made no sound translation of a domain has nothing there to forget.
+    if not (caches := [each for each in caches if each.examples]):
+        return student.fine_tuning()
     batches = student.old_batches([each.examples for each in caches], settings.replay_ratio)
     terms = ScdTerms(caches, batches, student.frozen(student.model.network.head), settings)
     return Objective([Supervised(student.batches), terms])

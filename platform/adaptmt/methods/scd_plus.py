@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from adaptmt.data.text import Pair
 from adaptmt.errors import require, require_positive
 from adaptmt.methods.method import BufferStep
 from adaptmt.methods.shared.domains import Order
@@ -19,8 +18,8 @@ from adaptmt.methods.shared.footprint import ID_BYTES, Footprint
 from adaptmt.methods.shared.stage import MakeObjective, Stage
 from adaptmt.methods.shared.system import System
 from adaptmt.methods.shared.training import Position, SequentialMethod
-from adaptmt.methods.shared.translation import Translation
-from adaptmt.models.batch import sent_to
+from adaptmt.methods.shared.translation import TeacherExamples
+from adaptmt.models.batch import Example, sent_to
 from adaptmt.models.network import Network
 from adaptmt.storage.files import copy_file
 from adaptmt.training import losses
@@ -103,7 +102,7 @@ class ScdPlus(SequentialMethod):
         for domain in directions:
             label, text = f"buffer of {domain.name}", domain.sample_of_pool(size, self.job.seed)
             found[domain.name] = Buffer(
-                Translation(greedy.turned(domain), text, label=label), label=label
+                TeacherExamples(greedy.turned(domain), text, label=label), label=label
             )
         return found
 
@@ -112,22 +111,22 @@ class ScdPlus(SequentialMethod):
 class Buffer(BufferStep):
     kind = "buffer"
 
-    translation: Translation  # of a domain's unlabelled text, by the stage that learnt it
+    taught: TeacherExamples  # of a domain's unlabelled text, by the stage that learnt it
 
     def file(self, store: ArtifactStore) -> ExampleFile:
-        teacher = self.translation.system
+        teacher = self.taught.system
         return ExampleFile(store.location(self) / BUFFER, teacher.src, teacher.tgt)
 
     def tasks(self, store: ArtifactStore) -> list[Task]:
-        pairs, teacher = self.translation.pairs(store), self.translation.system.engine(store)
-        return [Task(partial(_write_buffer, pairs, teacher), BUFFER)]
+        examples, teacher = self.taught.examples(store), self.taught.system.engine(store)
+        return [Task(partial(_write_buffer, examples, teacher), BUFFER)]
 
     def estimated_bytes(self, footprint: Footprint) -> float:
-        return footprint.tokens(self.translation.text) * (8 * KEPT_TOKENS + 2 * ID_BYTES)
+        return footprint.tokens(self.taught.text) * (8 * KEPT_TOKENS + 2 * ID_BYTES)
 
 
-def _write_buffer(pairs: list[Pair], teacher: Engine, target: Path) -> None:
-    DistillationBuffer.prepare(pairs, teacher.float_translator).save(target)
+def _write_buffer(examples: list[Example], teacher: Engine, target: Path) -> None:
+    DistillationBuffer.prepare(examples, teacher.float_translator).save(target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +174,8 @@ def objective(
     student: Student, files: Sequence[Sequence[ExampleFile]], settings: ScdPlusSettings
 ) -> Objective:
     terms: list[Term] = [Supervised(student.batches)]
-    if buffers := [DistillationBuffer.load(each, student.model.tokenizer) for each in files]:
+    loaded = (DistillationBuffer.load(each, student.model.tokenizer) for each in files)
+    if buffers := [each for each in loaded if each.examples]:
         batches = student.old_batches([each.examples for each in buffers], settings.replay_ratio)
         terms.append(BufferDistillation(buffers, batches, settings.alpha))
     return Objective(

@@ -10,6 +10,11 @@ from adaptmt.data.locales import plain, script
 from adaptmt.errors import AdaptmtError, require
 
 T5_LANGUAGES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
+T5_PROMPTS = re.compile(
+    r"\b(?:translate\b[\w ]{0,40}?\b(?:English|German|French|Romanian)(?::|$)"
+    r"|(?:\w+ )?(?:sentence|question|premise|hypothesis|context|paragraph|choice|summarize)\d?:)",
+    re.IGNORECASE,
+)
 LANGUAGE_TAG = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__")
 
 
@@ -20,6 +25,8 @@ class Signals:
     target_prefix: list[int] = field(default_factory=list)
     # How to encode targets, where that differs from sources.
     target_tokenizer: Callable[..., Any] | None = None
+    # Text that the model would take for an order, if it came before more text.
+    prompts: re.Pattern[str] | None = None
 
 
 def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
@@ -34,7 +41,7 @@ def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
         for pair in [pair for x in T5_LANGUAGES if x != "en" for pair in (("en", x), (x, "en"))]:
             prompts.setdefault(pair, "translate {} to {}: ".format(*map(T5_LANGUAGES.get, pair)))
     prompt = prompts[_pick_pair(src, tgt, prompts)]
-    return Signals(tokenizer.encode(prompt.strip(), add_special_tokens=False))
+    return Signals(tokenizer.encode(prompt.strip(), add_special_tokens=False), prompts=T5_PROMPTS)
 
 
 def marian(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from itertools import islice
 from typing import Protocol
 
 import torch
@@ -55,8 +56,10 @@ class Attention(nn.Module):
                 queries, keys, values, bias.to(queries.dtype), dropout, scale=self.scale
             )
         # A CPU's fused kernel is made for long sequences, and is the slower way for sentences.
-        scores = bias.add(queries.contiguous() @ keys.contiguous().mT, alpha=self.scale)
-        return self.dropout(scores.softmax(-1).to(values.dtype)) @ values
+        return self.dropout(self.weights(queries, keys, bias).to(values.dtype)) @ values
+
+    def weights(self, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+        return bias.add(queries.contiguous() @ keys.contiguous().mT, alpha=self.scale).softmax(-1)
 
     def _by_head(self, layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
         return [each.view(*x.shape[:-1], self.heads, -1) for each in project_each(layers, x)]
@@ -174,10 +177,17 @@ class Stack(nn.Module):
         self.blocks, self.final = nn.ModuleList(blocks), final
         self.relative_positions = relative_positions
 
-    def forward(self, tokens: Tensor, positions: Tensor, contexts: Sequence[Context]) -> Tensor:
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        contexts: Sequence[Context],
+        depth: int | None = None,
+    ) -> Tensor:
+        """With a `depth`, only that many blocks run."""
         x = self.after_embedding(self.embedding(tokens, positions))
         with sdpa_kernel(GPU_ATTENTION) if x.is_cuda else nullcontext():
-            for block in self.blocks:
+            for block in islice(self.blocks, depth):
                 x = block(x, contexts)
         return self.final(x)
 

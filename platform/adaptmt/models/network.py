@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,8 @@ class WholeSequences:
     keys: Packed
     bias: Tensor
     memory: Tensor | None = None
+    # The layers whose attention weights are wanted, and a place for those.
+    weights: dict[Attention, Tensor] = field(default_factory=dict)
 
     def __call__(self, attention: Attention, x: Tensor) -> Tensor:
         if self.memory is None:
@@ -27,6 +29,8 @@ class WholeSequences:
         else:
             queries, (keys, values) = attention.queries(x), attention.keys_and_values(self.memory)
         padded = self.queries.pad(queries), self.keys.pad(keys), self.keys.pad(values)
+        if attention in self.weights:
+            self.weights[attention] = attention.weights(*padded[:2], self.bias)
         return self.queries.unpad(attention.attend(*padded, self.bias))
 
 
@@ -50,20 +54,34 @@ class Network(nn.Module):
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
         """Return the final decoder state that predicts each target token, as [tokens, model]."""
-        sources = Packed([each.source for each in examples], self.device)
-        inputs = Packed([[*each.start, *each.target[:-1]] for each in examples], self.device)
-        future = torch.full((inputs.width, inputs.width), -torch.inf, device=self.device).triu(1)
-        bias = self.decoder.position_bias(inputs.width, self.device) + future
-        contexts = [
-            WholeSequences(inputs, inputs, bias),
-            WholeSequences(inputs, sources, sources.padding_bias(), self.encode(sources)),
-        ]
+        inputs, contexts = self._contexts(examples)
         states = self.decoder(inputs.tokens, inputs.positions, contexts)
         forced = len(examples[0].start) - 1  # the same in all of a model's languages
         if not forced:
             return states
         count = len(states) - forced * len(examples)  # or a GPU would have to report it
         return states.index_select(0, (inputs.positions >= forced).nonzero_static(size=count)[:, 0])
+
+    def cross_attention(self, examples: Sequence[Example], heads: Sequence[int]) -> Tensor:
+        """Return [examples, heads, decoder inputs, source]. Heads count on through the layers."""
+        inputs, contexts = self._contexts(examples)
+        layers = self.decoder.attention_layers(1)
+        places = [divmod(each, layers[0].heads) for each in heads]
+        weights = contexts[1].weights
+        weights.update({layers[layer]: torch.empty(0) for layer, _ in places})
+        self.decoder(inputs.tokens, inputs.positions, contexts, depth=max(places)[0] + 1)
+        return torch.stack([weights[layers[layer]][:, head] for layer, head in places], 1)
+
+    def _contexts(self, examples: Sequence[Example]) -> tuple[Packed, list[WholeSequences]]:
+        """Return the decoder's inputs, and what its self-attention and cross-attention see."""
+        sources = Packed([each.source for each in examples], self.device)
+        inputs = Packed([[*each.start, *each.target[:-1]] for each in examples], self.device)
+        future = torch.full((inputs.width, inputs.width), -torch.inf, device=self.device).triu(1)
+        bias = self.decoder.position_bias(inputs.width, self.device) + future
+        return inputs, [
+            WholeSequences(inputs, inputs, bias),
+            WholeSequences(inputs, sources, sources.padding_bias(), self.encode(sources)),
+        ]
 
     def set_dropout(self, rate: float) -> None:
         for module in self.modules():

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptmt.data.formatting import without_formatting
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
@@ -18,6 +19,8 @@ from adaptmt.models.token_ranks import token_ranks
 
 T5_MAX_TOKENS = 512  # its positions are relative, so its config states no limit
 DIGIT = re.compile(r"^(?!<0x).*\d")  # but not in the name of a byte
+WORD_MARKS = re.compile("^\u2581|</w>$")
+LOST_CHARACTERS = 16  # the most that one token stands for, if it is not found in its text
 NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
 
@@ -56,10 +59,13 @@ class Tokenizer:
     def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
         return self._encode(self._signals.target_tokenizer or self.pretrained, lines)
 
-    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> dict[int, Example]:
-        """Return the pairs that fit the model, by their index."""
-        sources = self.encode_sources([source for source, _ in pairs])
-        targets = self.encode_targets([target for _, target in pairs])
+    def encode_pairs(
+        self, pairs: Sequence[tuple[str, str]], as_they_are: bool = False
+    ) -> dict[int, Example]:
+        """Return the pairs that fit the model, by their index, and by default as plain text."""
+        plain = str if as_they_are else without_formatting
+        sources = self.encode_sources([plain(source) for source, _ in pairs])
+        targets = self.encode_targets([plain(target) for _, target in pairs])
         return {
             index: Example(source, target, self.start)
             for index, (source, target) in enumerate(zip(sources, targets, strict=True))
@@ -102,11 +108,35 @@ class Tokenizer:
             text = text.replace(self.pretrained.unk_token, unknown)
         return " ".join(text.split())
 
+    def offsets(self, text: str, tokens: Tokens, is_target: bool) -> list[tuple[int, int]]:
+        """Return where in a text each of its tokens lies. Many tokenizers cannot say so themselves.
+
+        A token that is not found, such as an unknown one, gets all between its neighbours.
+        """
+        target_names = self.pretrained.convert_ids_to_tokens
+        names = target_names(tokens) if is_target else map(self.source_names.get, tokens)
+        found, position, lost = list[tuple[int, int]](), 0, 0
+        for name in names:
+            piece = WORD_MARKS.sub("", name or "")
+            start = text.find(piece, position, position + len(piece) + 1 + LOST_CHARACTERS * lost)
+            if start < 0 or not piece:
+                lost += 1
+                continue
+            found += [(position, start)] * lost + [(start, start + len(piece))]
+            position, lost = start + len(piece), 0
+        return found + [(position, len(text))] * lost
+
+    @cached_property
+    def source_names(self) -> dict[int, str]:
+        """The text of each source token, without the marks of a word's start or end."""
+        return {id_: WORD_MARKS.sub("", name) for name, id_ in self.pretrained.get_vocab().items()}
+
     def _set_direction(self, src: str, tgt: str) -> None:
         self.src, self.tgt = src, tgt
         with self._blaming_the_model():
             self._signals = self._family.signals(self.config, self.pretrained, src, tgt)
         self.source_prefix: Tokens = self._signals.source_prefix
+        self.prompts = self._signals.prompts
         first = getattr(self.config, "decoder_start_token_id", None)
         first = self.config.pad_token_id if first is None else first
         # What the decoder is given before it chooses anything.

@@ -33,7 +33,11 @@ class Sample(NamedTuple):
 def gather(shards: Sequence[Path], model: Model, folder: Path, gated: bool = False) -> Datastore:
     """Return a datastore over the shards, and write what else it needs into `folder`."""
     size, tokenizer = shard.count_keys(shards), model.tokenizer
-    require(size > 0, "a datastore would be empty: every pair is too long for the model.")
+    require(
+        size > 0,
+        "a datastore would be empty: every pair is too long for the model, or has a "
+        "back-translation that failed a check.",
+    )
     names = model.source.pinned_name, model.fingerprint, tokenizer.src, tokenizer.tgt
     sources = numbered(folder, "sources", len(shards))
     for each, path in zip(shards, sources, strict=True):

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from adaptmt.data.formatting import without_formatting
 from adaptmt.models.batch import Tokens
 from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.retrieval import shard
@@ -59,7 +60,9 @@ class Sources:
 
     @classmethod
     def in_shard(cls, folder: Path, tokenizer: Tokenizer) -> "Sources":
-        encoded = tokenizer.encode_sources([source for source, _ in shard.read_pairs(folder)])
+        encoded = tokenizer.encode_sources(
+            [without_formatting(x) for x, _ in shard.read_pairs(folder)]
+        )
         return cls.of([tokenizer.without_signals(each) for each in encoded])
 
     @classmethod

@@ -80,6 +80,7 @@ class Job(_MethodSections, BaseModel):
     domains: list[str] | None = None
     languages: dict[str, list[str]] = {}  # the directions of domains that have their own
     general: LocationField | None = None
+    glossary: LocationField | None = None  # for the job's own direction
     continues: LocationField | None = None
     known: list[str] | None = None
     methods: list[MethodName]

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import cast
 
 from adaptmt.data.domain import Domain
+from adaptmt.data.glossary_file import read_glossary
+from adaptmt.data.text import Bitext
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.methods.method import Method, Schedule
 from adaptmt.methods.shared.domains import JobDomains
@@ -64,6 +66,7 @@ class Inputs:
 
     revisions: Mapping[str, str]  # that the output has recorded for hub models
     _domains: dict[Domain, Domain] = field(default_factory=dict)
+    _glossaries: dict[object, Bitext] = field(default_factory=dict)
     _models: dict[object, Pretrained] = field(default_factory=dict)
 
     @classmethod
@@ -80,6 +83,12 @@ class Inputs:
             return self.model(name, [(tgt, src) for src, tgt in directions])
         except AdaptmtError as error:
             raise AdaptmtError(f"back-translation needs a {option}, and {error}") from None
+
+    def glossary(self, job: Job) -> Bitext | None:
+        if job.glossary and (key := (job.glossary, job.src, job.tgt)) not in self._glossaries:
+            encoding = job.encoding if isinstance(job.encoding, str) else None
+            self._glossaries[key] = read_glossary(*key, encoding)
+        return self._glossaries.get((job.glossary, job.src, job.tgt))
 
     def reused(self, domains: JobDomains) -> JobDomains:
         reuse, general = self._domains.setdefault, domains.general
@@ -165,7 +174,12 @@ class _Planner:
                     continue
                 column = f"{column}:{order[0]}"  # each domain's datastore has its own score
             learnt_at = None if place is None else max(place, first)
+            glossary = (
+                self._inputs.glossary(job)
+                if (domain.src, domain.tgt) == (job.src, job.tgt)
+                else None
+            )
             for stage in stages:
                 label = f"{column} {split}, {title} stage {stage}"
-                score = Score.of(schedule.systems[stage].turned(domain), pairs, label, True)
+                score = Score.of(schedule.systems[stage].turned(domain), pairs, label, glossary)
                 yield Measurement(stage, column, split, score, is_general, learnt_at)

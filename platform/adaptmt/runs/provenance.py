@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from adaptmt.data.remote import fetched_data
 from adaptmt.runs.job_file import flat_settings, variant_settings
 from adaptmt.runs.plan import Plan
 from adaptmt.runs.records import JobRecord
@@ -28,6 +29,7 @@ def now() -> str:
 
 def new_record(name: str, plan: Plan) -> JobRecord:
     files = dict.fromkeys(path for each in plan.domains.everything for path in each.files.paths)
+    files |= {fetched_data(plan.job.glossary): None} if plan.job.glossary else {}
     return JobRecord(
         id=f"{name}-{plan.key[:8]}",
         key=plan.key,
@@ -59,7 +61,7 @@ def changes(old: JobRecord, new: JobRecord) -> Iterator[str]:
 def _resolved_settings(plan: Plan) -> dict[str, Any]:
     """Spell out every default, with absolute paths and pinned models, to run from any folder."""
     job = plan.job
-    places = {key: getattr(job, key) for key in ("data", "general", "continues", "output")}
+    places = {x: getattr(job, x) for x in ("data", "general", "glossary", "continues", "output")}
     return (
         flat_settings(job)
         | {key: str(x if x.is_remote else x.path.absolute()) for key, x in places.items() if x}

@@ -30,6 +30,7 @@ class SystemRecord(BaseModel):
     memories: dict[str, dict[str, str]]  # the distillation buffers, by domain
     decode: dict[str, Any]
     sampling_seed: int
+    glossaries: dict[str, str] = {}  # the files of terms, by direction
 
     @property
     def learnt(self) -> Order:

@@ -1,9 +1,10 @@
 """Rows of results.jsonl and dropped.jsonl, and the records of a job's systems."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
-from adaptmt.data.text import Text
+from adaptmt.data.glossary_file import write_terms
+from adaptmt.data.text import Bitext, Text
 from adaptmt.methods.shared.domains import JobDomains
 from adaptmt.methods.shared.stage import MODEL
 from adaptmt.methods.shared.system import Pretrained
@@ -15,8 +16,9 @@ from adaptmt.storage.node_cache import STEPS
 from adaptmt.training.example_files import ExampleFile
 from adaptmt.translation.rendering import COUNTS
 from adaptmt.workflow.artifacts import ArtifactStore
-from adaptmt.workflow.step import Step
+from adaptmt.workflow.step import Step, digest
 
+LEFT_OUT = {"too_long": "too long for the model", "unsound": "whose translation failed a check"}
 # The fields of a system that each of its rows repeats.
 REPEATED = "seed", "order", "languages", "stage", "kept", "model", "datastore", "memories"
 
@@ -41,6 +43,7 @@ def systems_of(run: Run, store: ArtifactStore) -> Iterator[SystemRecord]:
             memories={name: _described(each.file(store), store) for name, each in buffers.items()},
             decode=asdict(system.decode),
             sampling_seed=system.seed or 0,
+            glossaries={key: _path_of_terms(each) for key, each in _glossaries(run).items()},
         )
 
 
@@ -64,9 +67,14 @@ def rows_of(run: Run, store: ArtifactStore) -> list[Row]:
     return rows
 
 
-def write_texts(runs: Iterable[Run], store: ArtifactStore) -> None:
-    """Write the sources and references that rows point to, so that a report needs no data."""
+def write_texts(runs: Sequence[Run], store: ArtifactStore) -> None:
+    """Write the glossary, and the texts that rows point to, so that the output needs no data."""
     scores = (each.score for run in runs for each in run.measurements)
+    for path, terms in {
+        _path_of_terms(x): x for y in runs for x in _glossaries(y).values()
+    }.items():
+        write_terms(store.output.local / path, terms)
+        (store.output / path).upload()
     texts = {_path_of(x): x for each in scores for x in (each.translation.text, each.references)}
     for path, text in texts.items():
         write_lines(store.output.local / path, text.lines)
@@ -75,22 +83,37 @@ def write_texts(runs: Iterable[Run], store: ArtifactStore) -> None:
 
 def dropped_rows(domains: JobDomains, steps: Iterable[Step], store: ArtifactStore) -> list[Row]:
     """Return what the job did not learn from or score, by reason."""
-    rows = [
+    rows: list[Row] = [
         {"domain": domain.name, "text": text, "step": None, "reason": reason, "count": count}
         for domain in domains.everything
         for text, reasons in domain.dropped.items()
         for reason, count in reasons.items()
     ]
     for step in steps:
-        if count := store.summary(step).get("too_long"):
-            where = {"domain": None, "text": step.label, "step": step.name}
-            rows.append(where | {"reason": "too long for the model", "count": count})
+        where = {"domain": None, "text": step.label, "step": step.name}
+        rows += [
+            where | {"reason": x, "count": y} for x, y in left_out(store.summary(step)).items()
+        ]
     return rows
+
+
+def left_out(summary: Row) -> dict[str, int]:
+    """Return how many pairs a step did not learn from, by reason."""
+    return {reason: summary[key] for key, reason in LEFT_OUT.items() if summary.get(key)}
 
 
 def _described(file: ExampleFile, store: ArtifactStore) -> dict[str, str]:
     path = file.location.path.relative_to(store.output.path)
     return {"path": path.as_posix(), "src": file.src, "tgt": file.tgt}
+
+
+def _glossaries(run: Run) -> dict[str, Bitext]:
+    translations = (each.score.translation for each in run.measurements)
+    return {f"{x.system.src}>{x.system.tgt}": x.glossary for x in translations if x.glossary}
+
+
+def _path_of_terms(terms: Bitext) -> str:
+    return f"{TEXTS}/{digest([terms.sources.digest, terms.targets.digest])}.jsonl"
 
 
 def _path_of(text: Text) -> str:

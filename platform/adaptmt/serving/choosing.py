@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from adaptmt.data.glossary_file import stored_terms
+from adaptmt.data.locales import plain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
 from adaptmt.models.source import ModelSource
@@ -61,6 +63,8 @@ def find_package(
             require(bool(src), f"{name} does not say what to translate. Give --src and --tgt.")
             package = Package(model, "", "")
     stores = (*package.datastores, *map(fetched_datastore, datastores))
+    if src and tgt and (plain(src), plain(tgt)) != (plain(package.src), plain(package.tgt)):
+        package = replace(package, terms=())  # its glossary is for its own direction
     return replace(package, src=src or package.src, tgt=tgt or package.tgt, datastores=stores)
 
 
@@ -109,8 +113,10 @@ def _from_output(systems: Systems, output: Location, src: str | None, tgt: str |
     domains = [each.order[0] for each in systems] if first.datastore else first.learnt
     origin = first.method + (f" on {', '.join(domains)}" if domains else "")
     decode = DecodeSettings(**first.decode)
+    glossary = first.glossaries.get(">".join(direction))
+    terms = stored_terms((output / glossary).fetch()) if glossary else ()
     return Package(
-        _model_of(first, output), *direction, stores, decode, first.sampling_seed, origin
+        _model_of(first, output), *direction, stores, decode, first.sampling_seed, origin, terms
     )
 
 

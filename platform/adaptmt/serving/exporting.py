@@ -29,7 +29,8 @@ def translate(folder, sentence):
 ```
 
 That is the model alone. `adaptmt translate --model FOLDER` also splits paragraphs, and keeps
-placeholders and tags. It retrieves from any `datastores/`, which hold sentence pairs as plain text.
+placeholders and tags, and uses the terms in any `glossary.jsonl`. It retrieves from any
+`datastores/`, which hold sentence pairs as plain text.
 """
 
 

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterable
+from itertools import chain
 from threading import Lock
+from typing import NamedTuple
 
 from adaptmt.data.lines import normalised, require_short
 from adaptmt.decoding.forks import tokenise_without_threads
@@ -12,42 +14,54 @@ from adaptmt.models.model import Model
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.serving.package import Package
 from adaptmt.translation.adapted import AdaptedTranslator, Explanation
-from adaptmt.translation.rendering import Rendering
+from adaptmt.translation.glossary import Glossary
+from adaptmt.translation.rendering import Flag, Rendering
 
 log = logging.getLogger(__name__)
+
+
+class Reviewed(NamedTuple):
+    text: str
+    flags: list[Flag]
 
 
 class Loaded:
     def __init__(self, package: Package) -> None:
         self.package = package
         tokenise_without_threads()
-        datastores = {
-            folder: Datastore.open(folder) for folder in package.datastores
-        }  # fails early
+        # These two fail early.
+        datastores, terms = {x: Datastore.open(x) for x in package.datastores}, package.terms
         model = Model(package.model, package.src, package.tgt)
         self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), datastores)
+        self._adapted.pipeline.glossary = Glossary(terms, package.src, package.tgt)
         self._one_at_a_time = Lock()  # a call takes every core
 
     def translate(self, lines: Iterable[str], first_line: int = 1) -> list[str]:
-        """Return a translation for each line, in order. `first_line` numbers them in messages."""
+        """Return a translation for each line, and log their flags. `first_line` numbers those."""
+        reviewed = self.review(lines, first_line)
+        _log(flag for each in reviewed for flag in each.flags)
+        return [each.text for each in reviewed]
+
+    def review(self, lines: Iterable[str], first_line: int = 1) -> list[Reviewed]:
+        """Return each translation with its flags, which are the reasons to check it."""
         with self._one_at_a_time:
-            return [each.text for each in self._render(lines, first_line)[1]]
+            numbered = enumerate(self._render(lines, first_line)[1], first_line)
+        return [Reviewed(each.text, each.flags(line)) for line, each in numbered]
 
     def explain(self, lines: Iterable[str], first_line: int = 1) -> list[Explanation]:
-        """Return each translation with the stored pairs behind it."""
+        """Return each translation with its flags, and with the stored pairs behind it."""
         with self._one_at_a_time:
-            return self._adapted.explain(*self._render(lines, first_line))
+            sources, renderings = self._render(lines, first_line)
+            rows = self._adapted.explain([*map(normalised, sources)], renderings)
+        flags = [each.flags(line) for line, each in enumerate(renderings, first_line)]
+        _log(chain(*flags))
+        return [x | {"flags": [z._asdict() for z in y]} for x, y in zip(rows, flags, strict=True)]
 
     def _render(self, lines: Iterable[str], first_line: int) -> tuple[list[str], list[Rendering]]:
         require(not isinstance(lines, str), "give a list of lines, not one string.")
         self._adapted.take_up_edits()
         sources = [_segment(line, f"line {n}") for n, line in enumerate(lines, first_line)]
-        renderings = self._adapted.render(sources, self.package.decode, self.package.seed)
-        numbered = list(enumerate(renderings, first_line))
-        _note([n for n, x in numbered if x.guessed], "markup or a symbol was placed by position")
-        _note([n for n, x in numbered if x.is_cut], "the model did not come to an end")
-        _note([n for n, x in numbered if x.numbers], "its numbers are not those of its source")
-        return sources, renderings
+        return sources, self._adapted.render(sources, self.package.decode, self.package.seed)
 
 
 def _segment(line: object, place: str) -> str:
@@ -56,9 +70,9 @@ def _segment(line: object, place: str) -> str:
     except AttributeError, UnicodeError:
         raise AdaptmtError(f"{place}: not text, but {line!r:.60}.") from None
     require_short(str(line), place)
-    return normalised(str(line))
+    return str(line)
 
 
-def _note(numbers: list[int], what: str) -> None:
-    if numbers:
-        log.warning("check line%s %s: %s", "s" * (len(numbers) > 1), str(numbers)[1:-1], what)
+def _log(flags: Iterable[Flag]) -> None:
+    for each in flags:
+        log.warning("check line %d: %s", each.line, each.reason)

@@ -24,7 +24,16 @@ from adaptmt.workflow.step import digest
 
 RETRIEVAL_KEYS = ("knn.lambda", "knn.k", "knn.tau")
 ON_DEV = ["eval.splits=[dev]", "eval.stages=last"]
-PLACES = ("output", "resources", "data", "general", "continues", "model", "reverse_model")
+PLACES = (
+    "output",
+    "resources",
+    "data",
+    "general",
+    "glossary",
+    "continues",
+    "model",
+    "reverse_model",
+)
 SAMPLED_TRIALS = 8
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, by_example
 from adaptmt.models.tokenizer import Tokenizer
@@ -30,8 +29,9 @@ class DistillationBuffer:
     probabilities: list[Tensor]
 
     @classmethod
-    def prepare(cls, pairs: Sequence[Pair], teacher: Translator) -> "DistillationBuffer":
-        examples = teacher.tokenizer.examples(pairs)
+    def prepare(cls, examples: list[Example], teacher: Translator) -> "DistillationBuffer":
+        if not examples:
+            return cls([], [], [])
         size = teacher.network.head.output.out_features
         rows = max(CHUNK_LOGITS[teacher.device.type] // size, MIN_ROWS)
         best = [
@@ -50,5 +50,8 @@ class DistillationBuffer:
     def load(cls, files: Sequence[ExampleFile], tokenizer: Tokenizer) -> "DistillationBuffer":
         """Join the files of a domain's directions into one buffer."""
         examples, tensors = load_examples(files, tokenizer)
-        pieces = (by_example(tensors[name], examples) for name in ("likeliest", "probabilities"))
+        pieces = (
+            by_example(tensors.get(name, torch.empty(0)), examples)
+            for name in ("likeliest", "probabilities")
+        )
         return cls(examples, *pieces)

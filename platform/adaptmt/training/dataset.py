@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from adaptmt.data.formatting import without_formatting
 from adaptmt.data.text import Corpus
 from adaptmt.data.tokenised import CompressedText, TokenisedText, compressed
 from adaptmt.models.batch import Example
@@ -15,7 +16,7 @@ from adaptmt.models.tokenizer import Tokenizer
 
 Indexes = NDArray[np.integer]
 
-ENCODING_VERSION = 1  # it is raised when `Tokenizer` would encode the same text otherwise
+ENCODING_VERSION = 2  # it is raised when `Tokenizer` would encode the same text otherwise
 
 
 class CompressedCorpus(NamedTuple):
@@ -76,7 +77,7 @@ class Dataset(Sequence[Example]):
         encode = tokenizer.encode_sources if side == "sources" else tokenizer.encode_targets
         versions = ENCODING_VERSION, version("transformers")
         name = repr((self._origin, tokenizer.src, tokenizer.tgt, side, versions))
-        return TokenisedText(text, encode, name)
+        return TokenisedText(text, lambda lines: encode([*map(without_formatting, lines)]), name)
 
 
 def mixed(corpora: Sequence[Indexes], temperature: float, seed: int) -> list[Indexes]:

@@ -29,7 +29,7 @@ def save_examples(
         "tokens": torch.tensor([token for each in examples for token in each.source + each.target]),
         "lengths": torch.tensor([[len(each.source), len(each.target)] for each in examples]),
     }
-    joined = {name: torch.cat(list(pieces)) for name, pieces in by_token.items()}
+    joined = {name: torch.cat(list(pieces)) for name, pieces in by_token.items() if pieces}
     save_file({**tensors, **joined, **by_sentence}, path)
 
 
@@ -44,4 +44,5 @@ def load_examples(
         start = tokenizer.turned(file.src, file.tgt).start
         pairs = zip(sides[::2], sides[1::2], strict=True)
         examples += [Example(source, target, start) for source, target in pairs]
-    return examples, {name: torch.cat([each[name] for each in loaded]) for name in loaded[0]}
+    filled = [each for each in loaded if each] or [{}]  # a file of no examples has no tensors
+    return examples, {name: torch.cat([each[name] for each in filled]) for name in filled[0]}

@@ -12,7 +12,6 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, by_example
 from adaptmt.models.tokenizer import Tokenizer
@@ -36,14 +35,13 @@ class TeacherCache:
     @classmethod
     def prepare(
         cls,
-        pairs: Sequence[Pair],
+        examples: list[Example],
         teacher: Translator,
         new_domain_model: Translator | None,
         feature: Feature,
     ) -> "TeacherCache":
-        examples = teacher.tokenizer.examples(pairs)
         negatives = None
-        if new_domain_model is not None:
+        if new_domain_model is not None and examples:
             negatives = sentence_features(new_domain_model.states(examples), feature)
         return cls(examples, teacher.states(examples), negatives)
 
@@ -55,5 +53,5 @@ class TeacherCache:
     def load(cls, files: Sequence[ExampleFile], tokenizer: Tokenizer) -> "TeacherCache":
         """Join the files of a domain's directions into one cache."""
         examples, tensors = load_examples(files, tokenizer)
-        states = by_example(tensors["teacher_states"], examples)
+        states = by_example(tensors.get("teacher_states", torch.empty(0)), examples)
         return cls(examples, states, tensors.get("negatives"))

@@ -29,7 +29,8 @@ class AdaptedTranslator:
     """The one place where a model, datastores and the pipeline are put together."""
 
     def __init__(self, translator: Translator, datastores: Mapping[Path, Datastore]) -> None:
-        self.translator = translator
+        self.translator, self.pipeline = translator, Pipeline(translator)
+        self.render = self.pipeline.render
         self._datastores: dict[Path, Datastore] = {}
         self._manifests: list[bytes] = []
         self._memory = TranslationMemory(RetrievalScorer(translator, []))
@@ -111,7 +112,7 @@ class AdaptedTranslator:
         voters = [(retrievers[_keys_of(datastore)], each) for datastore, each in weighers.items()]
         self._memory = TranslationMemory(RetrievalScorer(translator, voters), self._memory)
         self._datastores, self._retrievers, self._weighers = datastores, retrievers, weighers
-        self.render = Pipeline(translator, self._memory if voters else None).render
+        self.pipeline.memory = self._memory if voters else None
 
     @staticmethod
     def _on_disk(datastores: Mapping[Path, Datastore]) -> dict[Path, Datastore]:

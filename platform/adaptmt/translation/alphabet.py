@@ -6,8 +6,8 @@ from functools import lru_cache
 import regex
 
 from adaptmt.data.locales import plain
+from adaptmt.data.spans import Span, blanked, markup_in
 from adaptmt.models.tokenizer import Tokenizer
-from adaptmt.translation.spans import Span, blanked, markup_in
 
 UNKNOWN = "\uffff"  # marks a token that is no character; Unicode keeps this one for such uses
 MICRO = "\u00b5"
@@ -46,6 +46,9 @@ class Alphabet:
         runs = regex.finditer("x+", "".join(" x"[each] for each in is_marked))
         found = (Span(x.start(), x.end(), line[x.start() : x.end()], "characters") for x in runs)
         return sorted([*markup, *found])
+
+    def can_read(self, text: str) -> bool:
+        return not any(map(self._is_lost, text))
 
     def mended(self, output: str, source: str) -> str:
         """Replace unknown tokens. In a word, one is most likely a capital that the model lacks."""

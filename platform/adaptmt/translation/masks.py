@@ -1,34 +1,40 @@
 """What the model gets in place of a sentence's spans, and finding that again in its output.
 
-It first gets the sentence as it is, which is what it was trained on and what datastores hold. If a
-span does not come back, it gets masks that are easier to copy.
+It first gets the sentence as it is, if it can read the spans or a datastore holds them so.
+Otherwise, and if a span does not come back, it gets masks that are easier to copy.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from itertools import count, islice
 from typing import NamedTuple
 
+from adaptmt.data.spans import COUNT, Span, blanked, markup_in, replaced
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
 from adaptmt.translation.sentence import SIDES, Sentence
-from adaptmt.translation.spans import Span, markup_in, replaced
 
 LONGEST_COPIED = 60  # characters; a longer span goes straight to a mask
+ALWAYS_MASKED = "message", "count", "code"
 
 
 class Style(Enum):
     """In the order in which they are tried."""
 
     AS_IT_IS = "the span itself"
-    CODES = "[1] for a tag, X1 for anything else"
+    CODES = "X1, X2 and so on"
     NUMBERS = "117, 127 and so on"
 
-    def suits(self, sentence: Sentence) -> bool:
-        if self is Style.AS_IT_IS:
-            return all(len(each.text) <= LONGEST_COPIED for each in sentence.spans)
-        return bool(sentence.spans)
+    def suits(self, sentence: Sentence, can_read: Callable[[str], bool]) -> bool:
+        if self is not Style.AS_IT_IS:
+            return bool(sentence.spans)
+        return all(
+            each.kind not in ALWAYS_MASKED
+            and len(each.text) <= LONGEST_COPIED
+            and can_read(each.text)
+            for each in sentence.spans
+        )
 
 
 class Place(NamedTuple):
@@ -77,13 +83,17 @@ def find(sentence: Sentence, output: str, style: Style, alphabet: Alphabet) -> F
 
 def _made_up(rest: str, sentence: Sentence) -> list[Place]:
     """A datastore can bring a similar sentence's markup, and a stray `%s` crashes a program."""
-    kinds = {each.kind for each in sentence.spans}
+    kinds = {"tag", *(each.kind for each in sentence.spans)}
     kinds |= {"placeholder", "positional"} if kinds & {"placeholder", "positional"} else set()
-    rest = re.sub(rf"{UNKNOWN}(?=/?\w+/?>)", "<", rest)
+    rest = re.sub(rf"{UNKNOWN}(?=/?\w[^{UNKNOWN}<>]*>)", "<", rest)
     rest = re.sub(rf"{UNKNOWN}(\w+){UNKNOWN}", r"{\1}", rest)
     # Nothing may reach across a place that is taken, which a line feed marks.
-    found = (x for x in markup_in(rest) if x.kind in kinds and "\n" not in x.text)
-    return [Place(each.start, each.end, None) for each in found]
+    spans = [x for x in markup_in(rest) if x.kind in kinds and "\n" not in x.text]
+    found = [each[:2] for each in spans]
+    # Nor may a sign be left over that only the source's spans had.
+    if signs := "".join(x for x in "%{}" if x in sentence.text and x not in sentence.bare):
+        found += [each.span() for each in re.finditer(f"[{signs}]", blanked(rest, spans))]
+    return [Place(*each, None) for each in found]
 
 
 def _masks(sentence: Sentence, style: Style) -> list[str]:
@@ -94,12 +104,11 @@ def _masks(sentence: Sentence, style: Style) -> list[str]:
     if style is Style.NUMBERS:
         return numbers
     pairs = zip(sentence.spans, numbers, strict=True)
-    return [f"[{number}]" if span.kind == "tag" else f"X{number}" for span, number in pairs]
+    # A count is a number, so that the words around it agree with it.
+    return [x.text.strip(COUNT) if x.kind == "count" else f"X{number}" for x, number in pairs]
 
 
 def _pattern(mask: str) -> str:
-    if mask[0] == "[":
-        return rf"[\[(] ?{mask[1:-1]} ?[\])]"
     return rf"[Xx] ?{mask[1:]}(?!\d)" if mask[0] == "X" else rf"(?<!\d){mask}(?!\d)"
 
 

@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 from typing import NamedTuple
 
 from torch import Tensor
 
+from adaptmt.data.formatting import without_formatting
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.retrieval import shard
@@ -68,10 +69,6 @@ class TranslationMemory:
     def at(self, retriever: Retriever, number: int) -> Match:
         return self._datastores[retriever][number]
 
-    def exact(self, texts: Iterable[str]) -> dict[str, str]:
-        """Return the stored translation of each text that is a real pair's source."""
-        return {text: match.pair[1] for text in texts if (match := self.exact_match(text))}
-
     def exact_match(self, text: str) -> Match | None:
         """The newest post-edit wins. Otherwise the last datastore's commonest translation does.
 
@@ -91,19 +88,17 @@ class TranslationMemory:
         means = [float(each.mean()) for each in log_likelihoods(self._translator, examples)]
         return [*tied.values()][means.index(max(means))]
 
-    def like_paragraphs(self, paragraphs: Sequence[str]) -> list[str]:
-        """Return those whose every sentence is a fuzzy match of that in one stored source.
-
-        The stored pair can lead the model through such a paragraph in one piece.
-        """
+    def fuzzy(self, texts: Sequence[str]) -> list[str]:
+        """Return those whose every sentence is a fuzzy match of that in one stored source."""
 
         def is_like(paragraph: str, stored: str) -> bool:
             ours, theirs = (sentences_of(x, self._tokenizer.src) for x in (paragraph, stored))
             overlaps = (Comparison(*each).overlap for each in zip(ours, theirs, strict=False))
             return len(ours) == len(theirs) and min(overlaps) >= FUZZY_MATCH
 
-        found = zip(paragraphs, self._candidates(paragraphs), strict=True)
-        return [text for text, pairs in found if any(is_like(text, x) for x, _ in pairs)]
+        plain = [without_formatting(each) for each in texts]
+        found = zip(texts, plain, self._candidates(plain), strict=True)
+        return [text for text, ours, pairs in found if any(is_like(ours, x) for x, _ in pairs)]
 
     def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
         """For each source and its output, return what else that output may be translating."""
@@ -114,9 +109,9 @@ class TranslationMemory:
         encoded = map(self._tokenizer.without_signals, self._tokenizer.encode_sources(texts))
         return [
             [
-                pair
+                (without_formatting(source), without_formatting(target))
                 for datastore in self._datastores.values()
-                for pair in datastore.closest(signature)
+                for source, target in datastore.closest(signature)
             ]
             for signature in signatures(list(encoded))
         ]

@@ -14,7 +14,7 @@ from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
-from adaptmt.data.locales import plain
+from adaptmt.data.locales import locale_of, plain
 
 # Such as 1,500.5 or 4.2.1. A space or a colon may also lie inside a number, or between two.
 _NUMERAL = re.compile(r"(?:(?<![^\s(])\.)?\d+(?:[.,'\u2019\u066b\u066c]\d+)*")
@@ -131,7 +131,7 @@ def _spellings(number: int, language: str) -> list[re.Pattern[str]]:
         for purpose in (FormatPurpose.CARDINAL, FormatPurpose.ORDINAL):
             with suppress(RbnfError, ValueError):
                 words.update(speller.format_number(number, purpose).text_by_ruleset.values())
-    if locale := _locale(language):
+    if locale := locale_of(language):
         months = (x[width] for x in locale.months.values() for width in ("wide", "abbreviated"))
         names.update(each[number].rstrip(".") for each in months if number in each)
     if 0 < number < 40:
@@ -145,7 +145,7 @@ def _spellings(number: int, language: str) -> list[re.Pattern[str]]:
 @cache
 def _scales(language: str) -> dict[str, int]:
     """Return what each word such as "million" multiplies by."""
-    formats = locale.compact_decimal_formats.values() if (locale := _locale(language)) else ()
+    formats = locale.compact_decimal_formats.values() if (locale := locale_of(language)) else ()
     patterns = (x for by_plural in formats for each in by_plural.values() for x in each.items())
     return {
         word: int(size) // 10 ** (pattern.pattern.count("0") - 1)
@@ -160,10 +160,3 @@ def _speller(language: str) -> Any:
 
     is_known = language in RbnfEngine.get_supported_languages()
     return RbnfEngine.for_language(language) if is_known else None
-
-
-@cache
-def _locale(language: str) -> Any:
-    from babel import Locale, localedata
-
-    return Locale(language) if localedata.exists(language) else None

@@ -1,102 +1,118 @@
-"""The pipeline cuts each line into sentences, translates and checks them, and joins them."""
+"""The one pipeline: from lines to texts, to sentences, to plain sentences, and back."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from adaptmt.decoding.search import Scorer
+from adaptmt.data.lines import normalised
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
-from adaptmt.translation.contrast import shortfalls
+from adaptmt.translation.casing import Truecaser
+from adaptmt.translation.glossary import Glossary
 from adaptmt.translation.memory import TranslationMemory
 from adaptmt.translation.protecting import SentenceTranslator
-from adaptmt.translation.rendering import Rendering, Segment
-from adaptmt.translation.segmenting import clauses_of, sentences_of
+from adaptmt.translation.rendering import (
+    Rendering,
+    Renderings,
+    Segment,
+    distinct,
+    pieces_in,
+    rejoined,
+)
+from adaptmt.translation.retrying import Retries
+from adaptmt.translation.segmenting import sentences_of
+from adaptmt.translation.structure import rebuilt, texts_in, tidied
+from adaptmt.translation.terms import Terms
+from adaptmt.translation.typography import Plain, escaped, with_no_break_spaces
 
-TOLERANCE = 0.5  # of a shortfall, in nats
-
-Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
-Renderings = dict[str, Rendering]
-Translate = Callable[[list[str], Scorer | None], Renderings]
+Translate = Callable[[list[str]], Renderings]
 
 
 class Pipeline:
-    def __init__(self, translator: Translator, memory: TranslationMemory | None = None) -> None:
-        self._sentences, self._memory = SentenceTranslator(translator), memory
-        self._translator = translator
-        self._src, self._tgt = translator.tokenizer.src, translator.tokenizer.tgt
+    def __init__(self, translator: Translator) -> None:
+        self.memory: TranslationMemory | None = None
+        self.glossary = Glossary((), translator.tokenizer.src, translator.tokenizer.tgt)
+        self._translator, self._tokenizer = translator, translator.tokenizer
+        self._sentences, self._case = SentenceTranslator(translator), Truecaser(self._tokenizer)
 
     def render(
         self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0
     ) -> list[Rendering]:
-        """Translate lines. Their white space must be normalised already."""
-        translate = partial(self._sentences.translate, settings=settings, seed=seed)
-        cut = self._by_sentence(lines)
-        if memory := self._memory:
-            exact = memory.exact(dict.fromkeys([*cut, *_pieces_in(cut)]))
-            new = (x for x, pieces in cut.items() if not any(y.strip() in exact for y in pieces))
-            whole = memory.like_paragraphs([each for each in new if len(cut[each]) > 1])
-            cut |= {each: [each] for each in (*whole, *exact) if each in cut}
-            texts = [each for each in _pieces_in(cut) if each not in exact]
-            found = self._retrieving(texts, translate, memory)
-            found |= {text: self._exactly(text, target) for text, target in exact.items()}
-        else:
-            found = self._alone(_pieces_in(cut), translate)
-        found = self._joined(cut, found)
-        return [found[line] for line in lines]
+        retries = Retries(self._translator, self._sentences, self._case, settings, seed)
+        checked = partial(retries.translate, memory=self.memory)
+        translate = partial(self._terms.translate, translate=checked)
+        lines = [tidied(each) for each in lines]
+        found = self._exact(each for each in lines if "\t" not in each)
+        texts = {line: texts_in(line) for line in lines if line not in found}
+        by_text = self._paragraphs(distinct(x for each in texts.values() for x in each), translate)
+        for line, some in texts.items():
+            outputs = {each: escaped(by_text[each].text, line) for each in some}
+            found[line] = Rendering.of(
+                rebuilt(line, outputs.__getitem__), [by_text[x] for x in some]
+            )
+        return [found[line]._replace(spans=self._spans_in(line)) for line in lines]
 
-    def _retrieving(
-        self, texts: list[str], translate: Translate, memory: TranslationMemory
-    ) -> Renderings:
-        """An output in doubt is made again with cautious retrieval, and at last with none."""
-        first = translate(texts, memory.scorer)
-        rivals = memory.rivals(_texts_of(first))
-        tries: dict[str, list[tuple[Rendering, float]]] = {text: [] for text in texts}
-
-        def doubted(found: Renderings) -> list[str]:
-            lacking = shortfalls(self._translator, _texts_of(found), rivals)
-            for text, rendering in found.items():
-                tries[text].append((rendering, lacking[text]))
-            return [k for k, x in found.items() if x.numbers or x.is_cut or lacking[k] > TOLERANCE]
-
-        cut = {x: clauses_of(x) if first[x].numbers else [x] for x in doubted(first)}
-        second = self._joined(cut, translate(_pieces_in(cut), memory.cautious_scorer))
-        cut = self._by_sentence(doubted(second))
-        doubted(self._joined(cut, self._alone(_pieces_in(cut), translate)))
-        # Where the model's own output falls short too, the difference changes no translation.
-        return {
-            text: _soundest(x for x, lack in some if lack <= some[-1][1] + TOLERANCE)
-            for text, some in tries.items()
+    def _paragraphs(self, texts: list[str], translate: Translate) -> Renderings:
+        """A text stays whole if a stored pair can lead the model through all its sentences."""
+        found = self._exact(texts)
+        plain = {text: normalised(text) for text in texts if text not in found}
+        cut = {
+            x: sentences_of(x, self._tokenizer.src, self._tokenizer.prompts) for x in plain.values()
+        }
+        exact = self._exact(pieces_in(cut))
+        if self.memory:
+            new = [x for x, y in cut.items() if y[1:] and not any(z.strip() in exact for z in y)]
+            cut |= {each: [each] for each in self.memory.fuzzy(new)}
+        sentences = self._formatted([x for x in pieces_in(cut) if x not in exact], translate)
+        joined = rejoined(cut, sentences | exact, self._tokenizer.tgt)
+        return found | {
+            text: joined[x]._replace(text=with_no_break_spaces(text, joined[x].text))
+            for text, x in plain.items()
         }
 
-    def _alone(self, texts: list[str], translate: Translate) -> Renderings:
-        """A model mostly loses a number by skipping a clause, so it is given the clauses apart."""
-        found = translate(texts, None)
-        cut = {x: clauses for x in texts if found[x].numbers and (clauses := clauses_of(x))[1:]}
-        again = self._joined(cut, translate(_pieces_in(cut), None))
-        return found | {text: _soundest([found[text], again[text]]) for text in cut}
-
-    def _exactly(self, text: str, target: str) -> Rendering:
-        spans = [each.text for each in self._sentences.alphabet.spans_in(text)]
-        return Rendering(target, [Segment(text, is_exact=True)], spans)
-
-    def _by_sentence(self, texts: Iterable[str]) -> Cut:
-        return {text: sentences_of(text, self._src) for text in texts}
-
-    def _joined(self, cut: Cut, found: Renderings) -> Renderings:
+    def _formatted(self, sentences: list[str], translate: Translate) -> Renderings:
+        """The model gets each sentence as plain text, and word alignment puts its tags back."""
+        plain = {each: Plain.of(each, self._case.is_a_common_word) for each in sentences}
+        found = self._exact(x.text for sentence, x in plain.items() if x.text != sentence)
+        inputs = self._inputs(distinct(x.text for x in plain.values() if x.text not in found))
+        outputs = translate(distinct(inputs.values()))
+        found |= {text: outputs[each] for text, each in inputs.items()}
+        tagged = distinct(each.text for each in plain.values() if each.formatted.marks)
+        pairs = [(inputs.get(each, each), found[each].text) for each in tagged]
+        alignments = dict(zip(tagged, self._sentences.aligner.align(pairs), strict=True))
         return {
-            text: Rendering.of(pieces, [found[each.strip()] for each in pieces], self._tgt)
-            for text, pieces in cut.items()
+            sentence: found[x.text]._replace(
+                text=x.restored(
+                    found[x.text].text, alignments.get(x.text), self._sentences.alphabet
+                )
+            )
+            for sentence, x in plain.items()
         }
 
+    def _inputs(self, texts: list[str]) -> dict[str, str]:
+        """Put texts into sentence case, unless a datastore has them much as they are."""
+        inputs, prompts = (
+            {x: self._case.in_sentence_case(x) for x in texts},
+            self._tokenizer.prompts,
+        )
+        if self.memory:
+            inputs |= {x: x for x in self.memory.fuzzy([x for x in texts if inputs[x] != x])}
+        # With a capital and without its colon, an order to the model is only a sentence.
+        orders = (text for text, x in inputs.items() if prompts and prompts.match(x))
+        return inputs | {x: x[0].upper() + inputs[x][1:].removesuffix(":") for x in orders}
 
-def _pieces_in(cut: Cut) -> list[str]:
-    return [*dict.fromkeys(each.strip() for pieces in cut.values() for each in pieces)]
+    def _exact(self, texts: Iterable[str]) -> Renderings:
+        """Return the stored translations, except those that go against the glossary."""
+        found = {}
+        for text in distinct(texts) if self.memory else ():
+            if self.memory and (match := self.memory.exact_match(source := normalised(text))):
+                stored = Rendering(match.pair[1], [Segment(source, is_exact=True)])
+                if not (checked := self._terms.checked(source, stored)).unused:
+                    found[text] = checked
+        return found
 
+    def _spans_in(self, line: str) -> list[str]:
+        return [x.text for x in self._sentences.alphabet.spans_in(line) if x.kind != "message"]
 
-def _texts_of(found: Renderings) -> dict[str, str]:
-    return {source: rendering.text for source, rendering in found.items()}
-
-
-def _soundest(renderings: Iterable[Rendering]) -> Rendering:
-    """Return the first of those that end and have the fewest unmatched numbers."""
-    return min(renderings, key=lambda each: (each.is_cut, len(each.numbers)))
+    @property
+    def _terms(self) -> Terms:
+        return Terms(self.glossary, self._translator, self._case.is_a_common_word)

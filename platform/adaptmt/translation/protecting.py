@@ -1,6 +1,7 @@
-"""Translating single sentences so that their spans come through, and to their end."""
+"""Translating plain sentences so that their spans come through, and checking the outputs."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,15 +12,19 @@ from adaptmt.decoding.search import Scorer, output_limit
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, Tokens
+from adaptmt.translation.alignment import Aligner
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
+from adaptmt.translation.copying import copied_part
+from adaptmt.translation.coverage import omissions
 from adaptmt.translation.masks import Style, for_model
 from adaptmt.translation.numbers import unmatched_numbers
-from adaptmt.translation.rendering import Rendering, Segment
+from adaptmt.translation.rendering import Rendering, Renderings, Segment
 from adaptmt.translation.restoring import restored
 from adaptmt.translation.sentence import Sentence
 
 MORE_ROOM = 3
 LOOP_TOKENS = 4  # an output loops if it ends in this many tokens that it has said twice before
+_REPEATED = re.compile(r"\b(\w{2}.{0,80}?\W)\1{3}")  # a phrase, four times in a row
 
 
 class _Decoded(NamedTuple):
@@ -30,35 +35,55 @@ class _Decoded(NamedTuple):
 class SentenceTranslator:
     def __init__(self, translator: Translator) -> None:
         self._translator, self._tokenizer = translator, translator.tokenizer
-        self.alphabet = Alphabet(translator.tokenizer)
+        self.alphabet, self.aligner = Alphabet(translator.tokenizer), Aligner(translator)
 
     def translate(
         self, texts: Iterable[str], scorer: Scorer | None, settings: DecodeSettings, seed: int
-    ) -> dict[str, Rendering]:
+    ) -> Renderings:
         """A sentence stays as it is if it has no words, or if the model gives it none."""
-        found, waiting, faults = {}, {}, dict[str, float]()
-        for text in texts:
-            spans = self.alphabet.spans_in(text)
-            found[text] = Rendering(text, [Segment(text)], [x.text for x in spans])
-            sentence = Sentence.of(text, spans)
+        found, styles, faults = {}, dict[str, list[Style]](), dict[str, float]()
+        sentences = {text: Sentence(text, self.alphabet.spans_in(text)) for text in texts}
+        can_read = (lambda _: True) if scorer else self.alphabet.can_read
+        for text, sentence in sentences.items():
+            found[text] = Rendering(text, [Segment(text)])
             if any(map(str.isalpha, sentence.bare)):
-                waiting[text] = sentence
-        for style in Style:
-            asked = {k: x for k, x in waiting.items() if style.suits(x) and faults.get(k) != 0}
-            inputs = [for_model(each, style) for each in asked.values()]
+                styles[text] = [each for each in Style if each.suits(sentence, can_read)]
+        while asked := {k: x.pop(0) for k, x in styles.items() if x and faults.get(k) != 0}:
+            inputs = [for_model(sentences[text], style) for text, style in asked.items()]
             decoded = self._decode(inputs, scorer, settings, seed)
-            for (text, sentence), (pieces, is_cut) in zip(asked.items(), decoded, strict=True):
+            for (text, style), (pieces, is_cut) in zip(asked.items(), decoded, strict=True):
                 output = " ".join(self._tokenizer.decode(x.target, UNKNOWN) for x in pieces)
-                result = restored(sentence, output.strip(), style, self.alphabet)
-                if output.strip(f"{UNKNOWN} ") and result.faults < faults.get(text, math.inf):
-                    made, kept = [Segment(text, pieces, scorer)], found[text].spans
-                    found[text] = Rendering(result.text, made, kept, result.guessed, is_cut)
+                result = restored(sentences[text], output.strip(), style, self.alphabet)
+                if (
+                    result.text
+                    and output.strip(f"{UNKNOWN} ")
+                    and result.faults < faults.get(text, math.inf)
+                ):
+                    made = [Segment(text, pieces, scorer, is_sound=not result.faults)]
+                    found[text] = Rendering(
+                        result.text, made, guessed=result.guessed, is_cut=is_cut
+                    )
                     faults[text] = result.faults
-        languages = self._tokenizer.src, self._tokenizer.tgt
-        return {
-            text: each._replace(numbers=unmatched_numbers(text, each.text, *languages))
-            for text, each in found.items()
-        }
+        silent = {text: text for text in styles if text not in faults}
+        return self._checked(found, silent)
+
+    def _checked(self, found: Renderings, silent: dict[str, str]) -> Renderings:
+        """`silent` has the sentences for which the model wrote nothing."""
+        languages, checked = (self._tokenizer.src, self._tokenizer.tgt), {}
+        ended = [(text, x.text) for text, x in found.items() if not x.is_cut and x.text != text]
+        omitted = omissions(self.aligner, ended, *languages) | silent
+        for text, each in found.items():
+            (segment,), output = each.segments, each.text
+            copied = copied_part(text, output, languages[0]) if segment.pieces else ""
+            each = each._replace(
+                numbers=unmatched_numbers(text, output, *languages),
+                omitted=[omitted[text]] if text in omitted else [],
+                copied=[copied] if copied else [],
+                is_cut=each.is_cut or (_repeats(output) and not _repeats(text)),
+            )
+            is_sound = segment.is_sound and each.is_whole
+            checked[text] = each._replace(segments=[segment._replace(is_sound=is_sound)])
+        return checked
 
     def _decode(
         self, texts: list[str], scorer: Scorer | None, settings: DecodeSettings, seed: int
@@ -79,6 +104,10 @@ class SentenceTranslator:
                 if not (longer.is_cut and any(_loops(each.target) for each in longer.pieces)):
                     found[number] = longer
         return found
+
+
+def _repeats(text: str) -> bool:
+    return bool(_REPEATED.search(f"{text} "))
 
 
 def _loops(tokens: Tokens) -> bool:

@@ -1,17 +1,28 @@
 """A translation, with how it was made and what in it needs checking."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
+from adaptmt.data.text import Pair
 from adaptmt.decoding.search import Scorer
 from adaptmt.models.batch import Example
 from adaptmt.translation.segmenting import joined
 
 SPAN_COUNTS = "spans", "spans_kept", "spans_guessed"
-LINE_COUNTS = "unended_lines", "unmatched_number_lines", "exact_matches"
-COUNTS = *SPAN_COUNTS, *LINE_COUNTS
+LINE_COUNTS = "unended_lines", "incomplete_lines", "unmatched_number_lines", "exact_matches"
+TERM_COUNTS = "terms", "terms_used"
+COUNTS = *SPAN_COUNTS, *LINE_COUNTS, *TERM_COUNTS
+QUOTED_CHARACTERS = 60
+
+
+class Flag(NamedTuple):
+    """A reason for a person to check a line."""
+
+    line: int
+    kind: Literal["omission", "copy", "unended", "numbers", "span", "term"]
+    reason: str
 
 
 class Segment(NamedTuple):
@@ -21,26 +32,91 @@ class Segment(NamedTuple):
     pieces: Sequence[Example] = ()  # what the model read and wrote
     scorer: Scorer | None = None  # None for the model alone
     is_exact: bool = False  # it was an exact match, which the model never saw
+    is_sound: bool = True  # it ends, leaves nothing out, and has every span where the model put it
 
 
 class Rendering(NamedTuple):
     text: str
-    segments: list[Segment]
-    spans: list[str]  # the source's placeholders, tags, addresses and unknown characters
-    guessed: int = 0  # of those, how many the model did not place
-    is_cut: bool = False  # the model did not come to an end
+    segments: Sequence[Segment] = ()
+    spans: Sequence[str] = ()  # the source's placeholders, tags, addresses and unknown characters
     numbers: Sequence[str] = ()  # those that only the source or only the translation has
+    omitted: Sequence[str] = ()  # the parts of the source that it leaves out
+    copied: Sequence[str] = ()  # the parts that it leaves in the source's language
+    unused: Sequence[Pair] = ()  # the glossary's terms that it lacks
+    guessed: int = 0  # the spans that the model did not place
+    terms: int = 0  # of the glossary, in the source
+    is_cut: bool = False  # the model looped, or did not come to an end
 
     @classmethod
-    def of(cls, sources: Sequence[str], parts: Sequence[Self], tgt: str) -> Self:
-        """Join the renderings of sources that join up to a line."""
-        texts, segments, spans, guessed, is_cut, numbers = zip(*parts, strict=True)
-        text, lists = joined(sources, texts, tgt), ([*chain(*segments)], [*chain(*spans)])
-        return cls(text, *lists, sum(guessed), any(is_cut), [*chain(*numbers)])
+    def of(cls, text: str, parts: Sequence[Self]) -> Self:
+        """Return the rendering of a text that was put together from these."""
+        if not parts:
+            return cls(text)
+        _, *lists, guessed, terms, is_cut = zip(*parts, strict=True)
+        return cls(text, *([*chain(*x)] for x in lists), sum(guessed), sum(terms), any(is_cut))  # type: ignore[arg-type,call-arg]
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.is_cut or self.omitted or self.copied)
+
+    @property
+    def faults(self) -> tuple[int, ...]:
+        """Of two renderings, the one with the smaller is sounder."""
+        return self.is_cut, sum(map(len, [*self.omitted, *self.copied])), len(self.numbers)
 
     @property
     def counts(self) -> dict[str, int]:
         kept = sum(min(self.text.count(x), count) for x, count in Counter(self.spans).items())
-        lines = self.is_cut, bool(self.numbers), all(each.is_exact for each in self.segments)
-        values = len(self.spans), kept, self.guessed, *map(int, lines)
+        is_exact = bool(self.segments) and all(each.is_exact for each in self.segments)
+        lines = map(
+            int, (self.is_cut, bool(self.omitted or self.copied), bool(self.numbers), is_exact)
+        )
+        values = (
+            len(self.spans),
+            kept,
+            self.guessed,
+            *lines,
+            self.terms,
+            self.terms - len(self.unused),
+        )
         return dict(zip(COUNTS, values, strict=True))
+
+    def flags(self, line: int) -> list[Flag]:
+        found = [Flag(line, "omission", f"it leaves out {_quoted(x)}") for x in self.omitted]
+        found += [Flag(line, "copy", f"it does not translate {_quoted(x)}") for x in self.copied]
+        if self.is_cut:
+            found.append(Flag(line, "unended", "the model looped, or did not come to an end"))
+        if self.numbers:
+            listed = ", ".join(self.numbers)
+            found.append(
+                Flag(line, "numbers", f"its numbers are not those of its source: {listed}")
+            )
+        if self.guessed:
+            found.append(Flag(line, "span", "markup or a symbol was placed by position"))
+        reasons = (f"{_quoted(x)} should be {_quoted(y)}" for x, y in dict.fromkeys(self.unused))
+        return found + [Flag(line, "term", each) for each in reasons]
+
+
+Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
+Renderings = dict[str, Rendering]  # by source
+
+
+def pieces_in(cut: Cut) -> list[str]:
+    return distinct(each.strip() for pieces in cut.values() for each in pieces)
+
+
+def distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
+def rejoined(cut: Cut, found: Mapping[str, Rendering], tgt: str) -> Renderings:
+    """Return each text's rendering, from those of its pieces."""
+    parts = {text: [found[each.strip()] for each in pieces] for text, pieces in cut.items()}
+    return {
+        text: Rendering.of(joined(cut[text], [x.text for x in some], tgt), some)
+        for text, some in parts.items()
+    }
+
+
+def _quoted(text: str) -> str:
+    return f'"{text[:QUOTED_CHARACTERS]}{"..." * (len(text) > QUOTED_CHARACTERS)}"'

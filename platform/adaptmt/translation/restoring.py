@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from adaptmt.data.spans import Span, replaced
 from adaptmt.translation.alphabet import Alphabet
 from adaptmt.translation.masks import Place, Style, find
 from adaptmt.translation.sentence import AFTER, BEFORE, SIDES, Sentence
-from adaptmt.translation.spans import Span, replaced, unpaired
 
 # Marks for use while the text is tidied. Unicode keeps these for such things.
 SPAN, NO_SPACE, SPACE = "\ufdd0", "\ufdd1", "\ufdd2"
@@ -23,8 +23,8 @@ class Restored(NamedTuple):
 
 
 def restored(sentence: Sentence, output: str, style: Style, alphabet: Alphabet) -> Restored:
-    if not sentence.spans:
-        return Restored(sentence.around(alphabet.mended(output, sentence.text)), 0, 0)
+    if not sentence.spans and ">" not in output:
+        return Restored(alphabet.mended(output, sentence.text), 0, 0)
     found, doubts = find(sentence, output, style, alphabet)
     places = sorted(
         found + _by_position(sentence, output, found),
@@ -39,7 +39,7 @@ def restored(sentence: Sentence, output: str, style: Style, alphabet: Alphabet) 
     text = re.sub(rf"{SPACE}(?=[.,;:!?)\]])|(?<=[(\[]){SPACE}", "", text).replace(SPACE, " ")
     text = re.sub(rf" ?{NO_SPACE} ?", "", " ".join(text.split()))
     spans = (each.span.text for each in places if each.span)
-    text = sentence.around(re.sub(SPAN, lambda _: next(spans), text))
+    text = re.sub(SPAN, lambda _: next(spans), text)
     return Restored(text, guessed, guessed + made_up + DOUBT * doubts)
 
 
@@ -73,8 +73,6 @@ def _by_position(sentence: Sentence, output: str, found: Sequence[Place]) -> lis
 
 def _follows_a_word(sentence: Sentence, span: Span) -> bool:
     """Tell whether a span follows a word, or else comes before one."""
-    if span.opens or span.closes:
-        return span.closes
     return sentence.touches(span, BEFORE, r"\w") or not sentence.touches(span, AFTER, r"[\w\s]")
 
 
@@ -88,28 +86,21 @@ def _word_edges(output: str, taken: Sequence[Place]) -> tuple[list[int], list[in
 
 
 def _in_valid_order(sentence: Sentence, places: list[Place]) -> list[Place]:
-    """Tags must nest as they did, and `%s` and `%d` must not trade places."""
-    in_output = unpaired(each.span for each in places if each.span)
-    nests = [x.text for x in in_output] == [x.text for x in unpaired(sentence.spans)]
-    kinds = ["positional"] if nests else ["positional", "tag"]
-    in_source = {kind: iter([x for x in sentence.spans if x.kind == kind]) for kind in kinds}
-    return [
-        x._replace(span=next(in_source[x.span.kind])) if x.span and x.span.kind in kinds else x
-        for x in places
-    ]
+    """`%s` and `%d` must not trade places, and nor may tags that a later sentence might close."""
+    ordered = [each for each in sentence.spans if each.kind == "positional" or each.opens]
+    in_source = iter(ordered)
+    return [x._replace(span=next(in_source)) if x.span in ordered else x for x in places]
 
 
 def _mark(sentence: Sentence, place: Place, style: Style) -> str:
     """Return the mark for a span, and for the spacing that it had in the source."""
     span, is_new = place.span, place.start == place.end
-    if span is None or (style is Style.AS_IT_IS and not is_new and span.kind != "tag"):
+    if span is None or (style is Style.AS_IT_IS and not is_new):
         return SPAN if span else ""
 
     def spacing(side: int) -> str:
-        is_inner, is_outer = (span.closes, span.opens)[side], (span.opens, span.closes)[side]
-        if not is_outer and sentence.touches(span, side, r"\S" if is_inner else r"\w"):
+        if sentence.touches(span, side, r"\w"):
             return NO_SPACE
-        is_apart = sentence.touches(span, side, r"\s" if is_inner else r"[^\w<>]")
-        return SPACE * (is_new and is_apart)
+        return SPACE * (is_new and sentence.touches(span, side, r"[^\w<>]"))
 
     return SPAN.join(map(spacing, SIDES))

@@ -1,14 +1,24 @@
-"""Comparing an input with a stored source word by word, as a translation memory does."""
+"""A text's words, and comparing them with a stored source's, as a translation memory does."""
 
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import regex
 
+from adaptmt.data.spans import Span, blanked
+
 FUZZY_MATCH = 0.5  # the least share of words that a match has in common with the input
 
 # Scripts without spaces have no words to count, so their characters stand in.
-_WORD = regex.compile(r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\S", regex.V1)
+UNSPACED_LETTERS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+_WORD = regex.compile(rf"[\w--[{UNSPACED_LETTERS}]]+|(?=\S)\X", regex.V1)
+
+
+def words_in(text: str, spans: Sequence[Span] = ()) -> list[tuple[int, int]]:
+    """Return where the words and the punctuation marks lie. Each of the spans counts as a word."""
+    words = (each.span() for each in _WORD.finditer(blanked(text, spans)))
+    return sorted([*words, *(each[:2] for each in spans)])
 
 
 class Difference(NamedTuple):

@@ -11,10 +11,10 @@ from adaptmt.errors import AdaptmtError, require
 
 HEAD_ROWS = 30  # with text, among which the header is looked for
 ROLES = (  # of each side, the likeliest first
-    ("src", "source", "original", "msgid", "input"),
+    ("src", "source", "original", "msgid", "input", "term"),
     ("tgt", "target", "trg", "translation", "translated", "msgstr", "reference", "ref", "output"),
 )
-FILLERS = ("text", "segment", "sentence", "string")
+FILLERS = ("text", "segment", "sentence", "string", "term")
 WORD = re.compile(r"[^\W_]+")
 
 Row = tuple[int, Sequence[str]]  # with its number

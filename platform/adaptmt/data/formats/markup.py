@@ -14,7 +14,7 @@ CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex"}  # stand for the origi
 BREAK = re.compile(r"^lb$|<br\b|<w:(br|tab)\b|xlf:lb", re.IGNORECASE)
 
 
-def elements(file: UserFile, root: str, names: Sequence[str]) -> Iterator[Element]:
+def elements(file: UserFile, roots: Sequence[str], names: Sequence[str]) -> Iterator[Element]:
     """Yield each of these elements once it is whole. It is freed at the next one."""
     parser = etree.XMLPullParser(
         tag=[f"{{*}}{name}" for name in names],
@@ -37,7 +37,7 @@ def elements(file: UserFile, root: str, names: Sequence[str]) -> Iterator[Elemen
     except etree.XMLSyntaxError as error:
         _require_no_error(parser, file)
         raise AdaptmtError(f"{file}: not valid XML: {error.msg}.") from None
-    require(found == root, f"{file}: not {root.upper()}, since its root is <{found}>.")
+    require(found in roots, f"{file}: not {roots[0].upper()}, since its root is <{found}>.")
 
 
 def _require_no_error(parser: etree.XMLPullParser, file: UserFile) -> None:

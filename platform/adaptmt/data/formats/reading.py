@@ -23,6 +23,7 @@ READERS = {
     **dict.fromkeys(["xlf", "xliff", "sdlxliff", "mqxliff", "mxliff"], "xliff:read"),
     "po": "po:read",
 }
+GLOSSARY_READERS = READERS | {"tbx": "tbx:read"}
 TEXT = "txt"
 
 Files = tuple[UserFile, ...]  # one that holds both languages, or two that are line-aligned
@@ -50,7 +51,9 @@ def units_of(files: Files, sides: Sides) -> Iterator[Unit]:
 
 
 def _read(file: UserFile, sides: Sides) -> Iterator[Unit]:
-    reader = resolve_name(f"{__package__}.{READERS[stem_and_ending(file.path)[1].lower()]}")
+    reader = resolve_name(
+        f"{__package__}.{GLOSSARY_READERS[stem_and_ending(file.path)[1].lower()]}"
+    )
     for line, source, target, flaw in reader(file, sides):
         if len(source) + len(target) > MAX_LINE_CHARACTERS:
             require_short(max(source, target, key=len), f"{file}, line {line}")

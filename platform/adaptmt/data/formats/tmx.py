@@ -13,7 +13,7 @@ MOST_SHAPES = 1000
 def read(file: UserFile, sides: Sides) -> Iterator[Unit]:
     shapes: dict[tuple[str, ...], list[str | None]] = {}  # which of a unit's languages are ours
     any_pair = False
-    for unit in elements(file, "tmx", ["tu"]):
+    for unit in elements(file, ["tmx"], ["tu"]):
         line, variants = unit.sourceline or 0, [each for each in unit if each.tag.endswith("tuv")]
         languages = tuple([each.get(LANGUAGE) or each.get("lang", "") for each in variants])
         if languages not in shapes:

@@ -21,7 +21,7 @@ Languages = tuple[str | None, str | None]
 
 def read(file: UserFile, sides: Sides) -> Iterator[Unit]:
     is_reversed: dict[Languages, bool | None] = {}
-    for unit in elements(file, "xliff", ["trans-unit", "unit"]):
+    for unit in elements(file, ["xliff"], ["trans-unit", "unit"]):
         line, around = unit.sourceline or 0, [unit, *unit.iterancestors()]
         if (languages := _languages(around)) not in is_reversed:
             is_reversed[languages] = sides.is_reverse_of(*languages, str(file))

@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from adaptmt.data.text import Pair
 from adaptmt.decoding.precision import DecodePrecision, default_device, in_floats
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.models.batch import Example
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.retrieval.mixing import Mixing
 from adaptmt.storage.location import Location
 from adaptmt.translation.adapted import AdaptedTranslator
+from adaptmt.translation.glossary import Glossary
+from adaptmt.translation.rendering import Rendering
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Engine:
     float_precision: DecodePrecision
     seed: int = 0
     datastore: DatastoreReference | None = None
+    terms: tuple[Pair, ...] = ()  # of a glossary
 
     @property
     def translator(self) -> Translator:
@@ -52,22 +57,39 @@ class Engine:
         """Soft targets are never made in int8, or the student would learn their rounding."""
         return self._loaded(in_floats(self.float_precision, default_device())).translator
 
-    def translate(self, lines: Sequence[str]) -> list[str]:
-        """Return the model's bare output, for other models to learn from."""
-        return self.translator.translate(lines, self.decode, self._adapted().scorer, self.seed)
-
-    def render(self, lines: Sequence[str]) -> list[dict[str, Any]]:
-        """Return what `adaptmt translate` would give, with counts of what came through."""
-        renderings = self._adapted().render(lines, self.decode, self.seed)
-        return [{"text": each.text} | each.counts for each in renderings]
-
-    def _adapted(self) -> AdaptedTranslator:
+    def render(self, lines: Sequence[str]) -> list[Rendering]:
+        """Return what `adaptmt translate` would give."""
         adapted, store = self._loaded(self.precision), self.datastore
         adapted.use({store.folder.local: store.open()} if store else {})
-        return adapted
+        adapted.pipeline.glossary = _glossary(self.terms, self.src, self.tgt)
+        return adapted.render(lines, self.decode, self.seed)
+
+    def translate(self, lines: Sequence[str]) -> list[str]:
+        return [each.text for each in self.render(lines)]
+
+    def translate_and_count(self, lines: Sequence[str]) -> list[dict[str, Any]]:
+        return [{"text": each.text} | each.counts for each in self.render(lines)]
+
+    def teach(self, lines: Sequence[str]) -> list[list[Example | None]]:
+        """Return each line's sentences as the model saw them, for a student.
+
+        None stands for one that failed a check, or that has an unknown token despite the masks.
+        """
+        unknown = self.translator.tokenizer.unknown
+        return [
+            [
+                x if each.is_sound and unknown not in x.source + x.target else None
+                for each in line.segments
+                for x in each.pieces
+            ]
+            for line in self.render(lines)
+        ]
 
     def _loaded(self, precision: DecodePrecision) -> AdaptedTranslator:
         return _load(self.source, self.identity, self.src, self.tgt, precision)
+
+
+_glossary = lru_cache(maxsize=2)(Glossary)
 
 
 def forget_loaded() -> None:

@@ -32,6 +32,7 @@ class Keys(Step):
     """
 
     kind = "keys"
+    version = 2
 
     system: System
     sources: Text | System
@@ -79,11 +80,12 @@ def _write_shard(
     targets: Sequence[str],
     sources: Sequence[str] = (),
 ) -> dict[str, int]:
-    sources = reverse.translate(targets) if reverse else sources
+    if reverse:
+        sources = [each.text if each.is_whole else "" for each in reverse.render(targets)]
     known = {pair for each in earlier for pair in shard.read_pairs(each.fetch())}
     pairs = [pair for pair in zip(sources, targets, strict=True) if pair[0] and pair not in known]
     shard.write(target, engine.translator, pairs)
-    return read_json(target / shard.COUNTS)
+    return read_json(target / shard.COUNTS) | {"unsound": sources.count("")}
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,8 +19,8 @@ class Score(Step):
     references: Text
 
     @classmethod
-    def of(cls, system: System, pairs: Bitext, label: str, uses_pipeline: bool = False) -> Score:
-        translation = Translation(system, pairs.sources, uses_pipeline, label=label)
+    def of(cls, system: System, pairs: Bitext, label: str, glossary: Bitext | None = None) -> Score:
+        translation = Translation(system, pairs.sources, glossary, label=label)
         return cls(translation, pairs.targets, label=label)
 
     def finish(self, store: ArtifactStore, results: list[Any]) -> dict[str, Any]:

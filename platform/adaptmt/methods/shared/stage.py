@@ -52,6 +52,7 @@ class Stage(ModelStep):
     """Plain fine-tuning. A method's own stage is a subclass, with its name and its objective."""
 
     kind = "stage"
+    version = 2
     trains = True
     method: ClassVar[str] = "finetune"
     checkpoint_copies: ClassVar[int] = 3  # of the weights, with Adam's two moments

@@ -1,0 +1,54 @@
+"""Finding the part of a source that its translation leaves out.
+
+No word of the translation attends to such a part. Aligning costs a fifth of what decoding does, so
+only long sentences and suspiciously short translations are aligned.
+"""
+
+from collections.abc import Sequence
+
+from adaptmt.data.locales import plain
+from adaptmt.data.text import Pair
+from adaptmt.translation.alignment import Aligner, Alignment, overlapping
+from adaptmt.translation.words import words_in
+
+LONG_WORDS, FEWEST_WORDS = 40, 5
+SHORT = 0.85  # of the length that is usual for the two languages
+# Roughly how many characters a language needs for one of English, if that is far from one.
+LENGTHS = {"de": 1.15, "fr": 1.15, "es": 1.1, "it": 1.1, "nl": 1.1, "ro": 1.1, "pt": 1.05}
+LENGTHS |= {"ar": 0.85, "he": 0.75, "ko": 0.5, "ja": 0.45, "zh": 0.3, "yue": 0.3}
+COVERED = 0.3  # the attention that a word needs, summed over the translation's tokens
+OMISSION = 3.0  # words. A short one counts as half, since languages differ in their function words
+SHORT_WORD = 3
+ENDS = ".!?;:"
+
+
+def omissions(aligner: Aligner, pairs: Sequence[Pair], src: str, tgt: str) -> dict[str, str]:
+    """Return the largest part that was left out, for each source that has one."""
+    usual = LENGTHS.get(plain(tgt), 1.0) / LENGTHS.get(plain(src), 1.0)
+
+    def is_suspect(source: str, translation: str) -> bool:
+        words = sum(source[start].isalnum() for start, _ in words_in(source))
+        is_short = len(translation) < SHORT * usual * len(source)
+        return words >= (FEWEST_WORDS if is_short else LONG_WORDS)
+
+    suspects = [each for each in pairs if is_suspect(*each)]
+    found = zip(suspects, aligner.align(suspects), strict=True)
+    return {pair[0]: part for pair, each in found if (part := _omission(*pair, each))}
+
+
+def _omission(source: str, translation: str, alignment: Alignment) -> str:
+    """Return the run of words in which the uncovered ones most outnumber the others."""
+    attention, total, first = alignment.weights.sum(0), 0.0, 0
+    most, found = 0.0, ""
+    for start, end in (each for each in words_in(source) if source[each[0]].isalnum()):
+        is_covered = attention[overlapping(alignment.source, (start, end))].sum() >= COVERED
+        if total <= 0:
+            total, first = 0.0, start
+        total += (-1 if is_covered else 1) * (1 if end - start > SHORT_WORD else 0.5)
+        if total > most:
+            most, found = total, source[first:end]
+    if most >= OMISSION:
+        return found
+    # A translation that breaks off has lost its end, however little that is.
+    breaks_off = source[-1] in ENDS and (translation[-1].isalnum() or translation[-1] in ",(-")
+    return source[first:] if breaks_off and total > 0 else ""
