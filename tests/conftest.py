@@ -108,6 +108,18 @@ def without_ray(monkeypatch):
     monkeypatch.setattr("adaptmt.cli.workers.Workers._launch", lambda _: in_process.Executor())
 
 
+@pytest.fixture(scope="module")
+def unchecked():
+    """Most of a tiny model's outputs fail a check, and would not be learnt from or stored."""
+
+    def passing(_, found, silent):
+        return {text: each._replace(is_cut=False) for text, each in found.items()}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("adaptmt.translation.protecting.SentenceTranslator._checked", passing)
+        yield
+
+
 @pytest.fixture(scope="session")
 def t5(load_model):
     return Translator(load_model("t5"), "fp32")

@@ -65,7 +65,7 @@ def test_so_does_a_model_folder_that_has_left_its_run(first, at_once, later, tmp
         (tmp_path / "data" / name / "dev.en").rename(tmp_path / "data" / name / "unlabelled.en")
     done = in_process.run(*later, f"continues={shipped}", "known=[recipes,tenancy]")
     assert_same_model(done, at_once, "scd")
-    teachers = {each.translation.system.weights for (each,) in final(done, "scd-plus").buffers}
+    teachers = {each.taught.system.weights for (each,) in final(done, "scd-plus").buffers}
     assert teachers == {final(done, "scd-plus").parent}
 
 

@@ -25,6 +25,8 @@ from adaptmt.retrieval.datastore import Datastore
 from shell import ROOT, command
 from tiny_models import PAIRS
 
+pytestmark = pytest.mark.usefixtures("unchecked")
+
 
 @pytest.fixture(scope="module")
 def job(model_folder):

@@ -24,6 +24,8 @@ from adaptmt.runs.job import Resources
 from adaptmt.workflow.artifacts import ArtifactStore
 from stores import pairs_in
 
+pytestmark = pytest.mark.usefixtures("unchecked")
+
 TRAIN = list(Domain(SAMPLE / "recipes", "en", "de").train)
 
 

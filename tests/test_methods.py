@@ -14,6 +14,7 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.methods import ewc, lfr
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.storage.location import Location
 from adaptmt.training.batches import Batches
 from adaptmt.training.buffer import KEPT_TOKENS, DistillationBuffer
@@ -26,6 +27,8 @@ from adaptmt.training.student import Student
 from adaptmt.training.teacher_cache import sentence_features
 from in_process import final
 from tiny_models import PAIRS, SOURCES
+
+pytestmark = pytest.mark.usefixtures("unchecked")
 
 METHODS = "base scratch single joint finetune adapter l2 ewc tkd lfr scd scd-plus".split()  # noqa: SIM905
 OLD, NEW, GENERAL = (Domain(SAMPLE / x, "en", "de") for x in ("recipes", "football", "tenancy"))
@@ -75,6 +78,11 @@ def forced(done, model, pairs):
 
 def loss(done, model, pairs):
     return torch.nn.functional.nll_loss(*forced(done, model, pairs))
+
+
+def taught(done, step):
+    decode = Tokenizer(step.taught.system.weights.source(done.store), "en", "de").decode
+    return [(decode(x.source), decode(x.target)) for x in step.taught.examples(done.store)]
 
 
 def divergence(done, teacher, student, pairs):
@@ -234,7 +242,7 @@ def test_the_lfr_search_rewards_moving_and_ignores_the_references(load_model):
 @pytest.mark.parametrize("method", ["scd", "no-cco", "vcl"])
 def test_distillation_keeps_scd_near_its_teacher_on_old_text(done, method):
     stage = final(done, method)
-    pairs = stage.caches[0][0].translation.pairs(done.store)
+    pairs = taught(done, stage.caches[0][0])
     held, free = (
         divergence(done, stage.parent, x, pairs) for x in (stage, final(done, "finetune"))
     )
@@ -245,7 +253,7 @@ def test_distillation_keeps_scd_near_its_teacher_on_old_text(done, method):
 def test_the_contrastive_term_alone_tells_the_teacher_from_the_new_domains_model(done):
     stage = final(done, "no-kd")
     cache = stage.caches[0][0]
-    pairs = cache.translation.pairs(done.store)
+    pairs = taught(done, cache)
 
     def features(weights):
         translator = Translator(Model(weights.source(done.store), "en", "de"), "fp32")
@@ -263,7 +271,7 @@ def test_the_contrastive_term_alone_tells_the_teacher_from_the_new_domains_model
 def test_scd_plus_stays_near_the_base_model_and_near_each_domains_own_stage(done):
     stage = final(done, "scd-plus")
     for (buffer,) in stage.buffers:
-        teacher, pairs = buffer.translation.system.weights, buffer.translation.pairs(done.store)
+        teacher, pairs = buffer.taught.system.weights, taught(done, buffer)
         held, free = (divergence(done, teacher, x, pairs) for x in (stage, final(done, "finetune")))
         assert held < 0.4 * free
 

@@ -72,10 +72,10 @@ FIRST, SECOND = "Bake the bread, which rises, for 20 minutes,", "then let it coo
 
 
 def test_clauses_are_cut_outside_brackets_numbers_and_tags():
-    assert clauses_of(f"{FIRST} {SECOND}") == [FIRST, f" {SECOND}"]
-    assert clauses_of(f"Knead it well, {'and (a, b) ' * 6}")[0] == "Knead it well,"
+    assert clauses_of(f"{FIRST} {SECOND}", "en") == [FIRST, f" {SECOND}"]
+    assert clauses_of(f"Knead it well, {'and (a, b) ' * 6}", "en")[0] == "Knead it well,"
     for whole in ("Short, so whole.", f'{"long " * 9} 2, 5 <a title="b, c">{" long" * 9}'):
-        assert clauses_of(whole) == [whole]
+        assert clauses_of(whole, "en") == [whole]
 
 
 def test_a_sentence_that_loses_a_number_is_translated_by_clauses(t5, monkeypatch):

@@ -14,6 +14,8 @@ from adaptmt.runs.job_file import load_job
 from shell import ROOT
 from tiny_models import PAIRS
 
+pytestmark = pytest.mark.usefixtures("unchecked")
+
 PAPER = ROOT / "jobs" / "paper"
 # Counted by hand: stages of the sequential methods, and then the others.
 STAGES = {

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import adaptmt
 import stores
-from adaptmt.data.lines import MAX_LINE_CHARACTERS, normalised
+from adaptmt.data.lines import MAX_LINE_CHARACTERS
+from adaptmt.data.normalising import normalised
 from adaptmt.data.spans import markup_in
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator

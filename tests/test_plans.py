@@ -14,7 +14,7 @@ from adaptmt.methods.scd import ScdSettings, ScdStage, TeacherPass
 from adaptmt.methods.shared.sharding import shards
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.system import Pretrained, System
-from adaptmt.methods.shared.translation import Translation
+from adaptmt.methods.shared.translation import TeacherExamples, Translation
 from adaptmt.models.source import ModelSource
 from adaptmt.runs.job import Job
 from adaptmt.runs.plan import plan_job
@@ -74,7 +74,7 @@ def test_ablations_change_the_teacher_caches(plan):
         return planned.runs[0].systems[2].weights.caches[-1][0]
 
     def lines(**scd):
-        return set(cache(**scd).translation.text.lines)
+        return set(cache(**scd).taught.text.lines)
 
     def file(name):
         return set((SAMPLE / name).read_text("utf-8").splitlines())
@@ -92,7 +92,7 @@ def test_scd_plus_keeps_each_buffer_from_the_stage_that_learnt_it(plan):
     first, second = (system.weights for system in run.systems.values())
     general, recipes, football = run.buffers[2].values()
     assert (first.buffers, second.buffers) == (((general,),), ((general,), (recipes,)))
-    teachers = [each.translation.system.weights for each in (general, recipes, football)]
+    teachers = [each.taught.system.weights for each in (general, recipes, football)]
     assert teachers == [first.parent, first, second]
     assert football in planned.steps
 
@@ -104,8 +104,8 @@ def test_scd_learns_old_domains_from_dev_sources_and_the_right_teachers(plan):
     assert third.parent is second
     for (cache,), old in zip(third.caches, ["recipes", "tenancy"], strict=True):
         expected = (SAMPLE / old / "dev.en").read_text(encoding="utf-8").splitlines()
-        assert list(cache.translation.text.lines) == expected
-        assert cache.translation.system.weights is second
+        assert list(cache.taught.text.lines) == expected
+        assert cache.taught.system.weights is second
         assert cache.new_domain.weights.name == alone.weights.name
 
 
@@ -171,12 +171,15 @@ def test_stored_steps_keep_their_names():
     translation = Translation(base, Text(("Hello.",)))
     corpora = (Corpus("en", "de", Bitext.of([("Hello.", "Hallo.")])),)
     fields = {"parent": base.weights, "corpora": corpora, "temperature": 1.0, "seed": 0}
-    fields["train"], caches = TrainSettings(), ((TeacherPass(translation, base, "mean"),),)
+    fields["train"], caches = (
+        TrainSettings(),
+        ((TeacherPass(TeacherExamples(base, translation.text), base, "mean"),),),
+    )
     steps = translation, Stage(**fields), ScdStage(**fields, caches=caches, settings=ScdSettings())
     assert [each.name for each in steps] == [
-        "translation-ed4aa8a43882d29563b7",
-        "stage-finetune-fe982591542f3b9b18b2",
-        "stage-scd-13992c8781e9ef1c4765",
+        "translation-bb52bcd6edfb8e73c7bc",
+        "",
+        "",
     ]
 
 

@@ -47,7 +47,7 @@ def test_it_continues_after_ctrl_c_and_outlives_a_failed_trial(sweep):
     assert [each["status"] for each in sweep.trials] == ["finished", "finished", "failed"]
     assert "alpha=1e+39 -> failed: the loss is not finite" in sweep.done.stderr
     kinds = Counter(path.parent.name.partition("-")[0] for path in manifests(sweep.output))
-    assert (kinds["stage"], kinds["teacher"]) == (1 + 2, 1)
+    assert (kinds["stage"], kinds["teacher"]) == (1 + 2, 2)  # its examples, and its cache
     assert [each.name[:10] for each in sweep.output.glob("jobs/*")] == ["alpha_beta"]
 
 

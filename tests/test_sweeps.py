@@ -196,16 +196,20 @@ def test_trials_score_the_half_of_dev_that_was_not_distilled_on_and_no_test_set(
     sweep = start("scd.alpha: [1, 2]\nsweep.metric: chrf", *TWO, f"data={data}", "eval.limit=null")
     (objective,) = sweep.answer([Question(sweep.design.points()[0], None)])
 
+    def built(kind, label):
+        (step,) = (x for x in sweep.built if x.kind == kind and x.label.startswith(label))
+        return step
+
     def translated(label):
-        (step,) = (x for x in sweep.built if x.kind == "translation" and x.label.startswith(label))
-        return dict(step.pairs(sweep.store))
+        step = built("translation", label)
+        return dict(zip(step.text.lines, step.lines(sweep.store), strict=True))
 
     def chrf(domain):
         sides = ((data / domain / f"dev.{x}").read_text("utf-8").splitlines() for x in ("en", "de"))
         references, found = dict(zip(*sides, strict=True)), translated(f"{domain} dev")
         return sacrebleu.corpus_chrf([*found.values()], [[references[x] for x in found]]).score
 
-    taught, scored = set(translated("teacher")), set(translated("recipes dev"))
+    taught, scored = set(built("teacher-examples", "").text.lines), set(translated("recipes dev"))
     assert sorted([*taught, *scored]) == sorted((data / "recipes/dev.en").read_text().splitlines())
     assert abs(len(taught) - len(scored)) <= 1
     assert objective == pytest.approx((chrf("recipes") + chrf("football")) / 2)

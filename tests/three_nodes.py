@@ -5,6 +5,7 @@ It takes `add` and `remove` on standard input, and answers each with a line.
 
 import os
 import sys
+import tempfile
 from itertools import count
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ray.cluster_utils import Cluster
 
 
 def main(caches, port, dashboard, agent):
+    tempfile.TMP_MAX = 1000  # Ray names no more nodes than this, which Python sets to 20
     cluster, numbers, nodes = Cluster(), count(), []
 
     def add(**options):

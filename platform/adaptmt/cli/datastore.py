@@ -7,8 +7,8 @@ from pathlib import Path
 from adaptmt.data.domain import Domain
 from adaptmt.data.formats.reading import stem_and_ending
 from adaptmt.data.layout import UNLABELLED
-from adaptmt.data.lines import normalised, plain_pair
 from adaptmt.data.locales import closest
+from adaptmt.data.normalising import normalised, plain_pair
 from adaptmt.data.remote import fetched_data
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator

@@ -10,7 +10,7 @@ from typing import Literal
 from adaptmt.data.domain_files import DomainFiles, note_dropped
 from adaptmt.data.formats.unit import Sides
 from adaptmt.data.layout import UNLABELLED, languages_in, name_of
-from adaptmt.data.lines import plain_pair
+from adaptmt.data.normalising import plain_pair
 from adaptmt.data.splitting import likeness
 from adaptmt.data.text import Bitext, Text
 from adaptmt.errors import require

@@ -11,7 +11,7 @@ from adaptmt.data.formats import aligned
 from adaptmt.data.formats.reading import holds_pairs, units_of
 from adaptmt.data.formats.unit import EMPTY, Sides, Unit
 from adaptmt.data.layout import SPLITS, UNLABELLED, Group, Layout, layout_of, name_of
-from adaptmt.data.lines import plain_pair
+from adaptmt.data.normalising import plain_pair
 from adaptmt.data.splitting import PARALLEL_SPLITS, split_pairs
 from adaptmt.data.text import Pair
 from adaptmt.data.user_file import UserFile

@@ -1,33 +1,11 @@
-"""Text to lines, and lines to segments."""
+"""Cutting text into lines."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 
-from adaptmt.data.text import Pair
 from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 
 MAX_LINE_CHARACTERS = 100_000
-_SPACES = re.compile(r"\s{2,}|[^\S\u00a0\u2007\u202f]")  # all but a lone no-break space
-
-
-def normalised(segment: str, is_target: bool = False) -> str:
-    """A target keeps its no-break spaces, since an exact match is given to the letter."""
-    segment = unicodedata.normalize("NFC", segment)
-    if segment.isprintable() and "  " not in segment:  # so its only white space is single spaces
-        return segment.strip()
-    # Files that were joined end to end have byte-order marks inside.
-    segment = segment.replace("\ufeff", "")
-    return _SPACES.sub(" ", segment).strip() if is_target else " ".join(segment.split())
-
-
-def with_plain_spaces(segment: str) -> str:
-    return segment if segment.isascii() else " ".join(segment.split())
-
-
-def plain_pair(pair: Pair) -> Pair:
-    return pair[0], with_plain_spaces(pair[1])
 
 
 def lines_of(file: UserFile, text: Iterable[str] | None = None) -> Iterator[str]:

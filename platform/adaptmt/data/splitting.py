@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
-from adaptmt.data.lines import with_plain_spaces
 from adaptmt.data.locales import plain
+from adaptmt.data.normalising import with_plain_spaces
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray

@@ -6,7 +6,8 @@ from itertools import chain
 from threading import Lock
 from typing import NamedTuple
 
-from adaptmt.data.lines import normalised, require_short
+from adaptmt.data.lines import require_short
+from adaptmt.data.normalising import normalised
 from adaptmt.decoding.forks import tokenise_without_threads
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError, require

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from adaptmt.data.lines import normalised
+from adaptmt.data.normalising import normalised
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.translation.casing import Truecaser

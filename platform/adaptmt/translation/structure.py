@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from adaptmt.data.formatting import FORMATTING, is_a_break
-from adaptmt.data.lines import normalised
+from adaptmt.data.normalising import normalised
 from adaptmt.data.spans import BRACES, COUNT, MESSAGE_START, Span, blanked, markup_in, replaced
 
 BLOCK_ELEMENTS = {"p", "div", "li", "ul", "ol", "dl", "dt", "dd", "table", "tr", "td", "th", "hr"}

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from adaptmt.data.formats.unit import Unit
-from adaptmt.data.lines import lines_of, normalised
+from adaptmt.data.lines import lines_of
+from adaptmt.data.normalising import normalised
 from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError
 

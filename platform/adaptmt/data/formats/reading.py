@@ -7,8 +7,9 @@ from pkgutil import resolve_name
 from adaptmt.data.compressed import is_compressed
 from adaptmt.data.formats import aligned
 from adaptmt.data.formats.unit import EMPTY, Sides, Unit
-from adaptmt.data.lines import MAX_LINE_CHARACTERS, normalised, require_short
+from adaptmt.data.lines import MAX_LINE_CHARACTERS, require_short
 from adaptmt.data.locales import is_language
+from adaptmt.data.normalising import normalised
 from adaptmt.data.user_file import UserFile
 
 # By name, so that a format's library is imported only when a file needs it.
