@@ -75,6 +75,13 @@ def test_a_long_sentence_that_the_model_would_break_off_comes_out_whole():
     assert (found.text, found.flags(1)) == (translated(line), [])
 
 
+def test_an_output_of_the_length_at_which_a_model_always_stops_is_made_again():
+    line = "Open the red door in the wall, paint files and close doors in part it"
+    model = WordForWord(lambda text: translated(text)[:70])
+    model.tokenizer.breaks_off_at = 71
+    assert model.render(line).text == translated(line) != translated(line)[:70]
+
+
 def test_a_skipped_clause_is_brought_back_by_a_search_for_longer_outputs():
     def skipping(text):
         return translated(text if model.settings.length_penalty > 1 else text.partition(",")[0])

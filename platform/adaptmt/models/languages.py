@@ -10,6 +10,7 @@ from adaptmt.data.locales import plain, script
 from adaptmt.errors import AdaptmtError, require
 
 T5_LANGUAGES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
+T5_OUTPUT_TOKENS = 114
 T5_PROMPTS = re.compile(
     r"\b(?:translate\b[\w ]{0,40}?\b(?:English|German|French|Romanian)(?::|$)"
     r"|(?:\w+ )?(?:sentence|question|premise|hypothesis|context|paragraph|choice|summarize)\d?:)",
@@ -27,6 +28,8 @@ class Signals:
     target_tokenizer: Callable[..., Any] | None = None
     # Text that the model would take for an order, if it came before more text.
     prompts: re.Pattern[str] | None = None
+    # The length at which the model ends any output, because its training cut them there.
+    breaks_off_at: int | None = None
 
 
 def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
@@ -41,7 +44,11 @@ def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
         for pair in [pair for x in T5_LANGUAGES if x != "en" for pair in (("en", x), (x, "en"))]:
             prompts.setdefault(pair, "translate {} to {}: ".format(*map(T5_LANGUAGES.get, pair)))
     prompt = prompts[_pick_pair(src, tgt, prompts)]
-    return Signals(tokenizer.encode(prompt.strip(), add_special_tokens=False), prompts=T5_PROMPTS)
+    return Signals(
+        tokenizer.encode(prompt.strip(), add_special_tokens=False),
+        prompts=T5_PROMPTS,
+        breaks_off_at=T5_OUTPUT_TOKENS,
+    )
 
 
 def marian(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:

@@ -136,7 +136,7 @@ class Tokenizer:
         with self._blaming_the_model():
             self._signals = self._family.signals(self.config, self.pretrained, src, tgt)
         self.source_prefix: Tokens = self._signals.source_prefix
-        self.prompts = self._signals.prompts
+        self.prompts, self.breaks_off_at = self._signals.prompts, self._signals.breaks_off_at
         first = getattr(self.config, "decoder_start_token_id", None)
         first = self.config.pad_token_id if first is None else first
         # What the decoder is given before it chooses anything.

@@ -1,7 +1,7 @@
 """Finding the part of a source that its translation leaves out.
 
 No word of the translation attends to such a part. Aligning costs a fifth of what decoding does, so
-only long sentences and suspiciously short translations are aligned.
+only translations that are short or end abruptly are aligned.
 """
 
 from collections.abc import Sequence
@@ -9,27 +9,27 @@ from collections.abc import Sequence
 from adaptmt.data.locales import plain
 from adaptmt.data.text import Pair
 from adaptmt.translation.alignment import Aligner, Alignment, overlapping
+from adaptmt.translation.segmenting import LONG_CHARACTERS
 from adaptmt.translation.words import words_in
 
-LONG_WORDS, FEWEST_WORDS = 40, 5
-SHORT = 0.85  # of the length that is usual for the two languages
+# A translation is short below this share of the usual length, less this many characters.
+SHORT, SHORT_CHARACTERS = 0.92, 12
 # Roughly how many characters a language needs for one of English, if that is far from one.
 LENGTHS = {"de": 1.15, "fr": 1.15, "es": 1.1, "it": 1.1, "nl": 1.1, "ro": 1.1, "pt": 1.05}
 LENGTHS |= {"ar": 0.85, "he": 0.75, "ko": 0.5, "ja": 0.45, "zh": 0.3, "yue": 0.3}
 COVERED = 0.3  # the attention that a word needs, summed over the translation's tokens
 OMISSION = 3.0  # words. A short one counts as half, since languages differ in their function words
 SHORT_WORD = 3
-ENDS = ".!?;:"
+ENDS = ".!?;:,"
 
 
 def omissions(aligner: Aligner, pairs: Sequence[Pair], src: str, tgt: str) -> dict[str, str]:
     """Return the largest part that was left out, for each source that has one."""
-    usual = LENGTHS.get(plain(tgt), 1.0) / LENGTHS.get(plain(src), 1.0)
+    ours, theirs = (LENGTHS.get(plain(each), 1.0) for each in (src, tgt))
 
     def is_suspect(source: str, translation: str) -> bool:
-        words = sum(source[start].isalnum() for start, _ in words_in(source))
-        is_short = len(translation) < SHORT * usual * len(source)
-        return words >= (FEWEST_WORDS if is_short else LONG_WORDS)
+        is_short = len(translation) / theirs < SHORT * len(source) / ours - SHORT_CHARACTERS
+        return is_short or (len(source) > LONG_CHARACTERS and _breaks_off(source, translation))
 
     suspects = [each for each in pairs if is_suspect(*each)]
     found = zip(suspects, aligner.align(suspects), strict=True)
@@ -50,5 +50,9 @@ def _omission(source: str, translation: str, alignment: Alignment) -> str:
     if most >= OMISSION:
         return found
     # A translation that breaks off has lost its end, however little that is.
-    breaks_off = source[-1] in ENDS and (translation[-1].isalnum() or translation[-1] in ",(-")
-    return source[first:] if breaks_off and total > 0 else ""
+    return source[first:] if total > 0 and _breaks_off(source, translation) else ""
+
+
+def _breaks_off(source: str, translation: str) -> bool:
+    is_open = translation[-1].isalnum() or translation[-1] in ",(-"
+    return is_open and source[-1] in ENDS and source[-1] != translation[-1]

@@ -23,6 +23,7 @@ from adaptmt.translation.restoring import restored
 from adaptmt.translation.sentence import Sentence
 
 MORE_ROOM = 3
+LAST_WORDS = 6  # are taken as lost if a model stops at its usual limit
 LOOP_TOKENS = 4  # an output loops if it ends in this many tokens that it has said twice before
 _REPEATED = re.compile(r"\b(\w{2}.{0,80}?\W)\1{3}")  # a phrase, four times in a row
 
@@ -74,6 +75,8 @@ class SentenceTranslator:
         omitted = omissions(self.aligner, ended, *languages) | silent
         for text, each in found.items():
             (segment,), output = each.segments, each.text
+            if any(len(x.target) == self._tokenizer.breaks_off_at for x in segment.pieces):
+                omitted.setdefault(text, " ".join(text.split()[-LAST_WORDS:]))
             copied = copied_part(text, output, languages[0]) if segment.pieces else ""
             each = each._replace(
                 numbers=unmatched_numbers(text, output, *languages),

@@ -79,11 +79,14 @@ class Retries:
             prune=0.0,
             sample=False,
         )
-        skipping = [x for x in texts if found[x].omitted and not _breaks_off(x, found[x])]
+        is_first = halvings == MOST_HALVINGS
+        skipping = [
+            x for x in texts if is_first and found[x].omitted and not _breaks_off(x, found[x])
+        ]
         keep_the_sounder(
             self.sentences.translate(skipping, None, replace(eager, length_penalty=penalty), 0)
         )
-        faulty = (x for x in texts if halvings == MOST_HALVINGS or not found[x].is_whole)
+        faulty = (x for x in texts if is_first or not found[x].is_whole)
         if cut := {x: two for x in faulty if halvings and (two := self._halves(x, found[x]))[1:]}:
             keep_the_sounder(self._joined(cut, self._alone(pieces_in(cut), halvings - 1)))
         return found
