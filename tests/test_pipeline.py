@@ -15,7 +15,7 @@ from adaptmt.data.spans import markup_in
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
-from adaptmt.translation.masks import Style, for_model
+from adaptmt.translation.masks import Style, for_model, masked_pair
 from adaptmt.translation.pipeline import Pipeline
 from adaptmt.translation.restoring import restored
 from adaptmt.translation.segmenting import joined, sentences_of
@@ -151,6 +151,21 @@ def test_masks_avoid_the_sentence_s_numbers_and_leave_no_trace():
     assert for_model(sentence, Style.NUMBERS) == "Put 1 127 137 px in 117."
     for style in (Style.CODES, Style.NUMBERS):
         assert restore(source, for_model(sentence, style), style) == (source, 0)
+
+
+@pytest.mark.parametrize(
+    ("pair", "expected"),
+    [
+        (
+            ("<b>{a}</b> has {b} ≥ 1", "{b} ≥ 1 hat <b>{a}</b>"),
+            ("X2 has X3 X4 1", "X3 X4 1 hat X2"),
+        ),
+        (("Take ≥ 5", "Nimm mindestens 5"), ("Take ≥ 5", "Nimm mindestens 5")),
+        (("Open %s", "%s öffnen"), ("Open %s", "%s öffnen")),
+    ],
+)
+def test_a_training_pair_has_the_same_masks_on_both_sides(pair, expected):
+    assert masked_pair(pair, LATIN) == expected
 
 
 WORDS = st.sampled_from(["salt", "oil,", "Stir.", "5", "%s", "%d", "{n}", "≥", "<x/>"])

@@ -92,6 +92,11 @@ def test_the_model_gets_plain_text_and_the_user_gets_the_rest_back(line, seen, e
     assert (rendering.text, "|".join(model.seen), rendering.flags(1)) == (expected, seen, [])
 
 
+def test_tags_that_nest_very_deeply_keep_their_nesting():
+    line = f"Open the{'<b>' * 900}-{'</b>' * 900} door"
+    assert WordForWord().render(line).text == f"Öffne die{'<b>' * 900}-{'</b>' * 900} Tür"
+
+
 def test_an_apostrophe_that_the_model_writes_quotes_nothing_in_a_message():
     model = WordForWord(lambda text: text.replace("of ", "d'"))
     found = model.render("Part of {n, select, other {part of {name}}}")

@@ -18,7 +18,7 @@ from adaptmt.storage.paths import children, exists
 
 LINES_AT_ONCE = 4096
 
-Encode = Callable[[Sequence[str]], list[list[int]]]
+Encode = Callable[[Sequence[Sequence[str]]], list[list[int]]]
 
 
 class CompressedText(NamedTuple):
@@ -40,13 +40,14 @@ def compressed(text: Text) -> CompressedText:
 
 
 class TokenisedText:
-    def __init__(self, text: CompressedText, encode: Encode, encoding_name: str) -> None:
-        """`encoding_name` must change whenever `encode` would give other tokens."""
-        name = hashlib.sha256(f"{encoding_name} {text.digest}".encode()).hexdigest()[:20]
+    def __init__(self, texts: Sequence[CompressedText], encode: Encode, encoding_name: str) -> None:
+        """`encode` gets a chunk of each of the texts. Its name must change if its tokens do."""
+        named = repr((encoding_name, [each.digest for each in texts]))
+        name = hashlib.sha256(named.encode()).hexdigest()[:20]
         folder = node_cache.retained(node_cache.cache() / node_cache.TOKENISED / name)
         with node_cache.filling(folder):
             if not exists(folder):
-                _write(text, encode, folder)
+                _write(texts, encode, folder)
         self._tokens = np.memmap(folder / "tokens", np.int32, "r")
         self.lengths = np.fromfile(folder / "lengths", np.int32)
         self._ends = self.lengths.cumsum()
@@ -55,14 +56,14 @@ class TokenisedText:
         return self._tokens[self._ends[line] - self.lengths[line] : self._ends[line]].tolist()
 
 
-def _write(text: CompressedText, encode: Encode, folder: Path) -> None:
+def _write(texts: Sequence[CompressedText], encode: Encode, folder: Path) -> None:
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)  # the text may be confidential
     for left_by_a_kill in children(folder.parent, f".{folder.name}.*"):
         remove(left_by_a_kill)
     with atomic(folder) as draft:
         draft.mkdir()
         with (draft / "tokens").open("wb") as tokens, (draft / "lengths").open("wb") as lengths:
-            for chunk in text.chunks:
-                encoded = encode(zlib.decompress(chunk.data).decode().split("\n"))
+            for chunks in zip(*(each.chunks for each in texts), strict=True):
+                encoded = encode([zlib.decompress(x.data).decode().split("\n") for x in chunks])
                 tokens.write(np.fromiter(chain.from_iterable(encoded), np.int32).data)
                 lengths.write(np.fromiter(map(len, encoded), np.int32).data)

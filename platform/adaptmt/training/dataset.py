@@ -1,22 +1,24 @@
 """A stage's training pairs, read on demand from the tokenised cache."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from adaptmt.data.formatting import without_formatting
-from adaptmt.data.text import Corpus
+from adaptmt.data.text import Corpus, Pair
 from adaptmt.data.tokenised import CompressedText, TokenisedText, compressed
-from adaptmt.models.batch import Example
+from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.tokenizer import Tokenizer
 
 Indexes = NDArray[np.integer]
+# For a direction's tokenizer, what turns a pair into the text that the model is to see.
+Preparer = Callable[[Tokenizer], Callable[[Any], Pair]]
 
-ENCODING_VERSION = 2  # it is raised when `Tokenizer` would encode the same text otherwise
+SOURCES, TARGETS = 0, 1
+ENCODING_VERSION = 2  # it is raised when the same pairs would give other tokens
 
 
 class CompressedCorpus(NamedTuple):
@@ -40,11 +42,12 @@ class Dataset(Sequence[Example]):
         origin: str,
         temperature: float = 1.0,
         seed: int = 0,
+        preparer: Preparer | None = None,
     ) -> None:
-        self._corpora, self._origin = corpora, origin
+        self._corpora, self._origin, self._preparer = corpora, origin, preparer
         self._tokenizers = [tokenizer.turned(each.src, each.tgt) for each in corpora]
-        self._sources = [self._tokenised(n, x.sources, "sources") for n, x in enumerate(corpora)]
-        self._targets = [self._tokenised(n, x.targets, "targets") for n, x in enumerate(corpora)]
+        self._sources = [self._tokenised(n, SOURCES, SOURCES) for n in range(len(corpora))]
+        self._targets = [self._tokenised(n, TARGETS, TARGETS) for n in range(len(corpora))]
         sides = [(x.lengths, y.lengths) for x, y in zip(self._sources, self._targets, strict=True)]
         fitting = [np.flatnonzero(x.fits(*y)) for x, y in zip(self._tokenizers, sides, strict=True)]
         for each, lines in zip(self._tokenizers, fitting, strict=True):
@@ -70,14 +73,19 @@ class Dataset(Sequence[Example]):
         return int(self._ends.searchsorted(index, "right")), int(self._lines[index])
 
     def targets_as_sources(self) -> list[TokenisedText]:
-        return [self._tokenised(n, x.targets, "sources") for n, x in enumerate(self._corpora)]
+        return [self._tokenised(n, TARGETS, SOURCES) for n in range(len(self._corpora))]
 
-    def _tokenised(self, corpus: int, text: CompressedText, side: str) -> TokenisedText:
-        tokenizer = self._tokenizers[corpus]
-        encode = tokenizer.encode_sources if side == "sources" else tokenizer.encode_targets
-        versions = ENCODING_VERSION, version("transformers")
-        name = repr((self._origin, tokenizer.src, tokenizer.tgt, side, versions))
-        return TokenisedText(text, lambda lines: encode([*map(without_formatting, lines)]), name)
+    def _tokenised(self, number: int, side: int, read_as: int) -> TokenisedText:
+        corpus, tokenizer = self._corpora[number], self._tokenizers[number]
+        encode = (tokenizer.encode_sources, tokenizer.encode_targets)[read_as]
+        prepare = self._preparer(tokenizer) if self._preparer else tuple
+
+        def encode_side(chunks: Sequence[Sequence[str]]) -> list[Tokens]:
+            return encode([prepare(pair)[side] for pair in zip(*chunks, strict=True)])
+
+        versions = ENCODING_VERSION, version("transformers"), bool(self._preparer)
+        name = repr((self._origin, tokenizer.src, tokenizer.tgt, side, read_as, versions))
+        return TokenisedText((corpus.sources, corpus.targets), encode_side, name)
 
 
 def mixed(corpora: Sequence[Indexes], temperature: float, seed: int) -> list[Indexes]:

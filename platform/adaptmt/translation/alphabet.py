@@ -48,7 +48,7 @@ class Alphabet:
         return sorted([*markup, *found])
 
     def can_read(self, text: str) -> bool:
-        return not any(map(self._is_lost, text))
+        return not any(map(self._is_lost, set(text)))
 
     def mended(self, output: str, source: str) -> str:
         """Replace unknown tokens. In a word, one is most likely a capital that the model lacks."""

@@ -27,6 +27,7 @@ COMPOUNDING = {"de", "nl", "sv", "da", "no", "nb", "fi", "et", "hu", "is", "af"}
 SHORTEST_IN_A_COMPOUND = 5
 LONGEST_ACRONYM = 4
 
+_HYPHEN = re.compile(r"(?<=\w)-(?=\w)")
 _LETTER = rf"[\w--[{UNSPACED_LETTERS}]]"  # of a script that shows where its words end
 _LAST_VOWEL = regex.compile(r"(?<=\w{4})[aeiouy\u0103\u0430\u0435\u0438\u0439\u043e\u044c\u044f]$")
 # Its particle may stand apart, as in "Wählen Sie es aus".
@@ -110,11 +111,7 @@ class Glossary:
 
 def _words(text: str) -> list[tuple[int, int]]:
     """A hyphen between words is as good as a space."""
-    return [
-        (a, b)
-        for a, b in words_in(text)
-        if not (text[a] == "-" and text[a - 1 : b + 1].count(" ") == 0 and 0 < a < len(text) - 1)
-    ]
+    return words_in(_HYPHEN.sub(" ", text))
 
 
 @lru_cache(2**12)

@@ -8,10 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
+from adaptmt.data.formatting import without_formatting
 from adaptmt.data.spans import COUNT, Span, blanked, markup_in, replaced
+from adaptmt.data.text import Pair
+from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
 from adaptmt.translation.sentence import SIDES, Sentence
 
@@ -51,14 +55,39 @@ class Found(NamedTuple):
 
 
 def for_model(sentence: Sentence, style: Style) -> str:
-    if style is Style.AS_IT_IS:
-        return sentence.text
+    is_own = style is Style.AS_IT_IS
+    return sentence.text if is_own else _with_masks(sentence, _masks(sentence, style))
+
+
+def _with_masks(sentence: Sentence, masks: Sequence[str]) -> str:
     changes: list[tuple[int, int, str]] = []
-    for span, mask in zip(sentence.spans, _masks(sentence, style), strict=True):
+    for span, mask in zip(sentence.spans, masks, strict=True):
         before, after = (" " * sentence.touches(span, side, r"[\w<>{}%\\&]") for side in SIDES)
         is_joined = bool(changes) and changes[-1][1] == span.start
         changes.append((span.start, span.end, " " * is_joined + before + mask + after))
     return " ".join(replaced(sentence.text, changes).split())
+
+
+def masking(tokenizer: Tokenizer) -> Callable[[Pair], Pair]:
+    """Return what makes a training pair look as the pipeline will show its like to the model."""
+    return partial(masked_pair, alphabet=Alphabet(tokenizer))
+
+
+def masked_pair(pair: Pair, alphabet: Alphabet) -> Pair:
+    """Spans that the model cannot read are masked on both sides, if the target has them all."""
+    source, target = map(without_formatting, pair)
+    if alphabet.can_read(source):
+        return source, target
+    ours = Sentence(source, alphabet.spans_in(source))
+    waiting = defaultdict[str, list[str]](list)
+    for span, mask in zip(ours.spans, _masks(ours, Style.CODES), strict=True):
+        waiting[span.text].append(mask)
+    theirs = Sentence(target, [each for each in alphabet.spans_in(target) if each.text in waiting])
+    have_same_spans = sorted(x.text for x in ours.spans) == sorted(x.text for x in theirs.spans)
+    if not have_same_spans or all(map(alphabet.can_read, waiting)):
+        return source, target
+    masks = [waiting[each.text].pop(0) for each in theirs.spans]
+    return for_model(ours, Style.CODES), _with_masks(theirs, masks)
 
 
 def find(sentence: Sentence, output: str, style: Style, alphabet: Alphabet) -> Found:

@@ -46,18 +46,16 @@ class Pipeline:
         by_text = self._paragraphs(distinct(x for each in texts.values() for x in each), translate)
         for line, some in texts.items():
             outputs = {each: escaped(by_text[each].text, line) for each in some}
-            found[line] = Rendering.of(
-                rebuilt(line, outputs.__getitem__), [by_text[x] for x in some]
-            )
+            text = rebuilt(line, outputs.__getitem__)
+            found[line] = Rendering.of(text, [by_text[each] for each in some])
         return [found[line]._replace(spans=self._spans_in(line)) for line in lines]
 
     def _paragraphs(self, texts: list[str], translate: Translate) -> Renderings:
         """A text stays whole if a stored pair can lead the model through all its sentences."""
         found = self._exact(texts)
         plain = {text: normalised(text) for text in texts if text not in found}
-        cut = {
-            x: sentences_of(x, self._tokenizer.src, self._tokenizer.prompts) for x in plain.values()
-        }
+        src, prompts = self._tokenizer.src, self._tokenizer.prompts
+        cut = {each: sentences_of(each, src, prompts) for each in plain.values()}
         exact = self._exact(pieces_in(cut))
         if self.memory:
             new = [x for x, y in cut.items() if y[1:] and not any(z.strip() in exact for z in y)]
@@ -79,32 +77,31 @@ class Pipeline:
         tagged = distinct(each.text for each in plain.values() if each.formatted.marks)
         pairs = [(inputs.get(each, each), found[each].text) for each in tagged]
         alignments = dict(zip(tagged, self._sentences.aligner.align(pairs), strict=True))
-        return {
-            sentence: found[x.text]._replace(
-                text=x.restored(
-                    found[x.text].text, alignments.get(x.text), self._sentences.alphabet
-                )
-            )
-            for sentence, x in plain.items()
-        }
+
+        def restored(each: Plain) -> Rendering:
+            rendering, alphabet = found[each.text], self._sentences.alphabet
+            text = each.restored(rendering.text, alignments.get(each.text), alphabet)
+            return rendering._replace(text=text)
+
+        return {sentence: restored(each) for sentence, each in plain.items()}
 
     def _inputs(self, texts: list[str]) -> dict[str, str]:
         """Put texts into sentence case, unless a datastore has them much as they are."""
-        inputs, prompts = (
-            {x: self._case.in_sentence_case(x) for x in texts},
-            self._tokenizer.prompts,
-        )
+        inputs = {text: self._case.in_sentence_case(text) for text in texts}
         if self.memory:
             inputs |= {x: x for x in self.memory.fuzzy([x for x in texts if inputs[x] != x])}
         # With a capital and without its colon, an order to the model is only a sentence.
+        prompts = self._tokenizer.prompts
         orders = (text for text, x in inputs.items() if prompts and prompts.match(x))
         return inputs | {x: x[0].upper() + inputs[x][1:].removesuffix(":") for x in orders}
 
     def _exact(self, texts: Iterable[str]) -> Renderings:
         """Return the stored translations, except those that go against the glossary."""
-        found = {}
-        for text in distinct(texts) if self.memory else ():
-            if self.memory and (match := self.memory.exact_match(source := normalised(text))):
+        found = dict[str, Rendering]()
+        if not self.memory:
+            return found
+        for text in distinct(texts):
+            if match := self.memory.exact_match(source := normalised(text)):
                 stored = Rendering(match.pair[1], [Segment(source, is_exact=True)])
                 if not (checked := self._terms.checked(source, stored)).unused:
                     found[text] = checked

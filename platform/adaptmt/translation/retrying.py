@@ -11,13 +11,13 @@ from adaptmt.translation.contrast import shortfalls
 from adaptmt.translation.copying import without_copying
 from adaptmt.translation.memory import TranslationMemory
 from adaptmt.translation.protecting import SentenceTranslator
-from adaptmt.translation.rendering import Cut, Rendering, Renderings, pieces_in
-from adaptmt.translation.segmenting import LONG_CHARACTERS, clauses_of, joined
+from adaptmt.translation.rendering import Cut, Rendering, Renderings, pieces_in, rejoined
+from adaptmt.translation.segmenting import LONG_CHARACTERS, clauses_of, joined, sentences_of
 
 TOLERANCE = 0.5  # of a shortfall, in nats
 LONG_TOKENS = 96  # models learn from few sentences that are longer, and tend to stop short in one
 MOST_HALVINGS = 3
-MORE_LENGTH_PENALTY = 1.0
+MORE_PENALTY = 1.0
 LARGE_OMISSION_CHARACTERS = 25  # a smaller one is flagged, and not worth a cut
 
 
@@ -34,10 +34,8 @@ class Retries:
         cut = self._shortened(texts)
         if memory:
             cut |= {x: [x] for x in memory.fuzzy([text for text in texts if cut[text][1:]])}
-        pieces = pieces_in(cut)
-        return self._joined(
-            cut, self._retrieving(pieces, memory) if memory else self._alone(pieces)
-        )
+            return self._joined(cut, self._retrieving(pieces_in(cut), memory))
+        return self._joined(cut, self._alone(pieces_in(cut)))
 
     def _retrieving(self, texts: list[str], memory: TranslationMemory) -> Renderings:
         """An output in doubt is made again with cautious retrieval, and at last with none."""
@@ -53,7 +51,9 @@ class Retries:
 
         cut = {text: self._halves(text, first[text]) for text in doubted(first)}
         second = self._joined(cut, self._once(pieces_in(cut), memory.cautious_scorer))
-        doubted(self.translate(doubted(second), None))
+        tokenizer = self.translator.tokenizer
+        cut = {text: sentences_of(text, tokenizer.src) for text in doubted(second)}
+        doubted(rejoined(cut, self.translate(pieces_in(cut), None), tokenizer.tgt))
         # Where the model's own output falls short too, the difference changes no translation.
         return {
             text: _soundest(x for x, lack in some if lack <= some[-1][1] + TOLERANCE)
@@ -72,20 +72,11 @@ class Retries:
 
         if copied := [text for text in texts if found[text].copied]:
             keep_the_sounder(self._once(copied, without_copying(self.translator)))
-        penalty = self.settings.length_penalty + MORE_LENGTH_PENALTY
-        eager = replace(
-            self.settings,
-            beam=max(self.settings.beam, DecodeSettings.beam),
-            prune=0.0,
-            sample=False,
-        )
-        is_first = halvings == MOST_HALVINGS
-        skipping = [
-            x for x in texts if is_first and found[x].omitted and not _breaks_off(x, found[x])
-        ]
-        keep_the_sounder(
-            self.sentences.translate(skipping, None, replace(eager, length_penalty=penalty), 0)
-        )
+        if is_first := halvings == MOST_HALVINGS:
+            skipping = [x for x in texts if found[x].omitted and not _breaks_off(x, found[x])]
+            keep_the_sounder(
+                self.sentences.translate(skipping, None, _for_longer(self.settings), 0)
+            )
         faulty = (x for x in texts if is_first or not found[x].is_whole)
         if cut := {x: two for x in faulty if halvings and (two := self._halves(x, found[x]))[1:]}:
             keep_the_sounder(self._joined(cut, self._alone(pieces_in(cut), halvings - 1)))
@@ -102,13 +93,10 @@ class Retries:
         return clauses_of(text, self.translator.tokenizer.src, anywhere=breaks_off)
 
     def _shortened(self, texts: list[str]) -> Cut:
-        cut = {text: [text] for text in texts}
+        cut, tokenizer = {text: [text] for text in texts}, self.translator.tokenizer
         long = [text for text in texts if len(text) > LONG_TOKENS]
-        for text, tokens in zip(long, self.translator.tokenizer.encode_sources(long), strict=True):
-            if (
-                len(tokens) > LONG_TOKENS
-                and (halves := clauses_of(text, self.translator.tokenizer.src))[1:]
-            ):
+        for text, tokens in zip(long, tokenizer.encode_sources(long), strict=True):
+            if len(tokens) > LONG_TOKENS and (halves := clauses_of(text, tokenizer.src))[1:]:
                 pieces = self._shortened(halves)
                 cut[text] = [piece for half in halves for piece in pieces[half]]
         return cut
@@ -126,12 +114,15 @@ class Retries:
         source = pieces[number].strip()
         if number and source[0].islower():
             translation = self.case.continuing(translation.lstrip(",; ") or translation)
-        if number + 1 < len(pieces) and source[-1] != ".":
-            ending = source[-1] * (source[-1] in ",;:")
-            translation = (
-                translation[:-1].rstrip() + ending if translation.endswith(".") else translation
-            )
+        if number + 1 < len(pieces) and translation[-1] == "." != source[-1]:
+            return translation[:-1].rstrip() + source[-1] * (source[-1] in ",;:")
         return translation
+
+
+def _for_longer(settings: DecodeSettings) -> DecodeSettings:
+    """Return the settings of a whole beam that favours longer outputs."""
+    beam, penalty = max(settings.beam, DecodeSettings.beam), settings.length_penalty + MORE_PENALTY
+    return replace(settings, beam=beam, length_penalty=penalty, prune=0.0, sample=False)
 
 
 def _breaks_off(text: str, rendering: Rendering) -> bool:

@@ -21,6 +21,7 @@ from adaptmt.translation.words import words_in
 
 INSIDE = 0.5  # a word belongs in a pair if more than this share of its attention goes there
 CERTAIN = 100.0
+MOST_NESTED = 50  # the tags of a deeper pair only keep their order
 PUNCTUATION = 0.3  # what a punctuation mark counts for, against a word
 
 Run = tuple[int, int]  # of the translation's words
@@ -71,7 +72,7 @@ def _tree(marks: Sequence[Mark]) -> list[_Element]:
             path.pop().last = mark
         else:
             path[-1].children.append(element := _Element(mark))
-            path += [element] * (mark.span in pairs)
+            path += [element] * (mark.span in pairs and len(path) <= MOST_NESTED)
     return path[0].children
 
 

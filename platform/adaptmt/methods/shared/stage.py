@@ -27,6 +27,7 @@ from adaptmt.training.dataset import CompressedCorpus, Dataset
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Objective
+from adaptmt.translation.masks import masking
 from adaptmt.workflow.artifacts import SCRATCH, ArtifactStore
 from adaptmt.workflow.step import Step
 from adaptmt.workflow.task import Task, report_progress
@@ -140,7 +141,9 @@ class _Training:
         report_progress.get()(0, "loading the model, and tokenising any new text")
         forget_loaded()
         model = Model(self.parent, self.corpora[0].src, self.corpora[0].tgt)
-        dataset = Dataset(self.corpora, model.tokenizer, self.origin, self.temperature, self.seed)
+        dataset = Dataset(
+            self.corpora, model.tokenizer, self.origin, self.temperature, self.seed, masking
+        )
         try:
             history, pace = self._train(Student(model, Batches(dataset, self.settings, self.seed)))
         except torch.OutOfMemoryError:
