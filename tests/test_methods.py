@@ -30,7 +30,8 @@ from tiny_models import PAIRS, SOURCES
 
 pytestmark = pytest.mark.usefixtures("unchecked")
 
-METHODS = "base scratch single joint finetune adapter l2 ewc tkd lfr scd scd-plus".split()  # noqa: SIM905
+METHODS = "base scratch single joint merge finetune replay adapter l2 ewc tkd lfr scd scd-plus"
+METHODS = METHODS.split()
 OLD, NEW, GENERAL = (Domain(SAMPLE / x, "en", "de") for x in ("recipes", "football", "tenancy"))
 
 
@@ -47,6 +48,8 @@ def done(model_folder, tmp_path_factory):
         "variants.vcl={method: scd, scd.negatives: batch}",
         "train={steps: 20, batch_tokens: 300}",
         "adapter.learning_rate=3e-3",
+        "replay.sentences=20",
+        "merge={sentences: 10, steps: 20}",
         "l2.weight=0.1",
         "ewc.weight=0.1",
         "tkd.alpha=2",
@@ -92,11 +95,13 @@ def divergence(done, teacher, student, pairs):
 
 def test_every_method_is_scored_where_it_has_a_model(done):
     expected = dict.fromkeys([*METHODS, "no-cco", "no-kd", "vcl"], 6)
-    expected |= {"base": 3, "joint": 3, "scratch": 2, "single": 2, "adapter": 2}
+    expected |= {"base": 3, "joint": 3, "merge": 3, "scratch": 2, "single": 2, "adapter": 2}
     assert Counter(row["method"] for row in done.rows) == expected
 
 
-@pytest.mark.parametrize("method", ["finetune", "l2", "ewc", "tkd", "lfr", "scd", "scd-plus"])
+@pytest.mark.parametrize(
+    "method", ["finetune", "replay", "l2", "ewc", "tkd", "lfr", "scd", "scd-plus"]
+)
 def test_a_continual_method_learns_the_new_domain(done, method):
     stage = final(done, method)
     assert loss(done, stage, NEW.train) < loss(done, stage.parent, NEW.train) - 0.05
@@ -154,6 +159,36 @@ def test_new_adapters_change_nothing_and_trained_ones_survive_saving(family, loa
 def test_l2_keeps_the_weights_near_those_of_the_stage_before(done):
     held, free = (squared(moves(done, final(done, each))) for each in ("l2", "finetune"))
     assert held < 0.5 * free
+
+
+def test_replay_keeps_the_old_pairs_that_it_mixes_in(done):
+    stage = final(done, "replay")
+    ((kept,),) = stage.kept
+    assert len(kept.pairs) == 20 and set(kept.pairs) < set(OLD.train)
+    assert loss(done, stage, kept.pairs) < loss(done, final(done, "finetune"), kept.pairs) - 0.3
+
+
+def test_merge_adds_each_single_model_s_change_by_the_coefficients_that_suit_dev(done):
+    merged = final(done, "merge")
+    base, changes = weights(done, merged.base), [moves(done, each) for each in merged.singles]
+    model, tokenizer = tiny_models.load(merged.source(done.store).name)
+
+    def combined(a, b):
+        return {name: x + a * changes[0][name] + b * changes[1][name] for name, x in base.items()}
+
+    @torch.no_grad()
+    def dev_loss(*coefficients):
+        model.load_state_dict(combined(*coefficients), strict=False)
+        found = (
+            tiny_models.forced_logits("mbart", model, tokenizer, list(x.pairs))
+            for (x,) in merged.dev
+        )
+        return sum(torch.nn.functional.cross_entropy(*each) for each in found)
+
+    chosen = done.store.summary(merged)["coefficients"]
+    torch.testing.assert_close(weights(done, merged), combined(*chosen), atol=1e-5, rtol=0)
+    grid = [0, 0.25, 0.5, 0.75, 1]
+    assert dev_loss(*chosen) < min(dev_loss(a, b) for a in grid for b in grid) + 0.01
 
 
 def test_ewc_holds_the_important_weights_and_lets_the_others_go(done):

@@ -178,8 +178,8 @@ def test_stored_steps_keep_their_names():
     steps = translation, Stage(**fields), ScdStage(**fields, caches=caches, settings=ScdSettings())
     assert [each.name for each in steps] == [
         "translation-bb52bcd6edfb8e73c7bc",
-        "",
-        "",
+        "stage-finetune-c11aacca99fcce04a959",
+        "stage-scd-c04897d97d5b30385fb2",
     ]
 
 
@@ -193,8 +193,9 @@ def test_a_method_says_that_it_learns_from_dev_if_other_dev_text_changes_its_sys
     keys = {"domains": DOMAINS, "general": SAMPLE / "tenancy", "eval": {"keep_out": "nothing"}}
     usual, changed = plan(method, **keys), plan(method, data=data, **keys)
     assert usual.runs[0].job.learns_from_dev == (names(usual) != names(changed))
+    trained = "finetune" if method in ("single", "merge") else method
     assert not any(name.startswith("stage-") for name in names(usual)) or any(
-        name.startswith(f"stage-{method.replace('single', 'finetune')}-") for name in names(usual)
+        name.startswith(f"stage-{trained}-") for name in names(usual)
     )
 
 

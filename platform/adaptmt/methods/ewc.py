@@ -1,12 +1,9 @@
 """`ewc` penalises moving each weight by its Fisher information on the old domains' dev pairs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,10 +11,10 @@ from torch import Tensor
 
 from adaptmt.data.text import Corpus
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
-from adaptmt.errors import require, require_positive
+from adaptmt.errors import require_positive
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.footprint import Footprint
-from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.stage import MakeObjective, Stage, examples_of
 from adaptmt.methods.shared.system import Weights, float_precision
 from adaptmt.methods.shared.training import Position, SequentialMethod
 from adaptmt.models.batch import Example
@@ -25,17 +22,12 @@ from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 from adaptmt.models.source import ModelSource
 from adaptmt.storage.location import Location
-from adaptmt.training import losses
 from adaptmt.training.drift import ByName, Drift
 from adaptmt.training.student import Student
-from adaptmt.training.terms import Objective, Supervised
+from adaptmt.training.terms import Objective, Supervised, cross_entropies
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.step import Step
 from adaptmt.workflow.task import Task
-
-if TYPE_CHECKING:
-    from adaptmt.data.domain import Domain
-
 
 IMPORTANCE = "importance.safetensors"
 
@@ -57,17 +49,11 @@ class Ewc(SequentialMethod):
     def own_stage(self, at: Position) -> Stage | None:
         if not at.old:
             return None
-        groups = [self.domains.by_name[name] for name in at.old]
-        samples = tuple(tuple(self._sample(x, len(group)) for x in group) for group in groups)
+        own = self.job.section(EwcSettings)
+        samples = tuple(self.sample(name, "dev", own.sentences) for name in at.old)
         label, precision = f"ewc after {' > '.join(at.old)}", self.job.train.precision
         importance = Importance(at.teacher.weights, samples, precision, label=label)
-        weight = self.job.section(EwcSettings).weight
-        return self.next_stage(EwcStage, at, weight=weight, importance=importance)
-
-    def _sample(self, domain: Domain, directions: int) -> Corpus:
-        require(bool(domain.dev), f"{domain.location}: ewc needs dev pairs that are not in test.")
-        size = max(self.job.section(EwcSettings).sentences // directions, 1)
-        return Corpus(domain.src, domain.tgt, domain.dev.split(size, self.job.seed)[0])
+        return self.next_stage(EwcStage, at, weight=own.weight, importance=importance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +102,7 @@ def fisher(network: Network, examples: Sequence[Example], dtype: torch.dtype) ->
     for example in examples:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             logits = network.head(network([example]))
-            loss = losses.cross_entropy(logits, torch.tensor(example.target, device=device), 0.0)
+            loss = cross_entropies(logits, [example])
         gradients = torch.autograd.grad(loss.sum(), list(weights.values()))
         for square, gradient in zip(squares, gradients, strict=True):
             square.addcmul_(gradient, gradient)
@@ -131,11 +117,7 @@ def _write_importance(
     model, device = Model(source, domains[0][0].src, domains[0][0].tgt), default_device()
     network, total = model.network.to(device), dict[str, Tensor]()
     for corpora in domains:
-        examples = [
-            example
-            for src, tgt, pairs in corpora
-            for example in model.tokenizer.turned(src, tgt).examples(pairs)
-        ]
+        examples = examples_of(corpora, model.tokenizer)
         for name, each in fisher(network, examples, compute_dtype(precision, device)).items():
             total[name] = each + total.get(name, 0)
     save_file({name: each.bfloat16() for name, each in total.items()}, target)

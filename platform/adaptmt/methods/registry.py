@@ -10,8 +10,10 @@ from adaptmt.methods.iter_knn import IterKnn
 from adaptmt.methods.joint import Joint
 from adaptmt.methods.l2 import L2
 from adaptmt.methods.lfr import Lfr
+from adaptmt.methods.merge import Merge
 from adaptmt.methods.method import Method
 from adaptmt.methods.parallel_knn import ParallelKnn
+from adaptmt.methods.replay import Replay
 from adaptmt.methods.scd import Scd
 from adaptmt.methods.scd_plus import ScdPlus
 from adaptmt.methods.scratch import Scratch
@@ -19,8 +21,11 @@ from adaptmt.methods.single import Single
 from adaptmt.methods.tkd import Tkd
 from adaptmt.methods.uda_knn import UdaKnn
 
-_TRAINING = Scratch, Single, AdapterMethod, Joint, Finetune, L2, Ewc, Tkd, Lfr, Scd, ScdPlus
+_TRAINING = Scratch, Single, AdapterMethod, Joint, Merge
+_SEQUENTIAL = Finetune, Replay, L2, Ewc, Tkd, Lfr, Scd, ScdPlus
 _RETRIEVING = CopyKnn, UdaKnn, BtKnn, IterKnn, ParallelKnn
 
-METHODS: dict[str, type[Method]] = {each.name: each for each in (Base, *_TRAINING, *_RETRIEVING)}
+METHODS: dict[str, type[Method]] = {
+    each.name: each for each in (Base, *_TRAINING, *_SEQUENTIAL, *_RETRIEVING)
+}
 SECTIONS = {key: settings for each in METHODS.values() for key, settings in each.sections}

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from adaptmt.models.batch import sent_to
+from adaptmt.models.batch import Example, sent_to
 from adaptmt.models.network import Network
 from adaptmt.training import losses
 from adaptmt.training.batches import Batches
@@ -49,16 +49,18 @@ class Supervised:
         examples = batches[batch]
         logits, found = network.head(network(examples)), {}
         if self.learns_targets:
-            targets = [token for example in examples for token in example.target]
-            smoothing = self.batches.settings.label_smoothing
-            by_token = losses.cross_entropy(
-                logits, sent_to(logits.device, torch.tensor(targets)), smoothing
-            )
+            by_token = cross_entropies(logits, examples, self.batches.settings.label_smoothing)
             found["cross_entropy"] = Loss(by_token.sum() / tokens)
         if self.teacher is not None:
             by_token = losses.distillation(logits, self.teacher.head(self.teacher(examples)))
             found["distillation"] = Loss(by_token.sum() / tokens, self.teacher_weight)
         return found
+
+
+def cross_entropies(logits: Tensor, examples: Sequence[Example], smoothing: float = 0.0) -> Tensor:
+    """Return the loss of each of the examples' target tokens."""
+    targets = torch.tensor([token for example in examples for token in example.target])
+    return losses.cross_entropy(logits, sent_to(logits.device, targets), smoothing)
 
 
 def weighted_sum(values: Tensor, weights: list[float]) -> Tensor:

@@ -1,7 +1,7 @@
 """The step that trains a stage."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -16,8 +16,10 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.footprint import Footprint
 from adaptmt.methods.shared.system import Weights, float_precision
+from adaptmt.models.batch import Example
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.storage.files import read_json_lines, write_json_lines
 from adaptmt.storage.location import Location
 from adaptmt.training import loop
@@ -36,6 +38,12 @@ MODEL, LOSSES = "model", "losses.jsonl"
 LOSS_ROW_BYTES = 100
 
 MakeObjective = Callable[[Student], Objective]  # picklable, since it runs on the workers
+
+
+def examples_of(corpora: Sequence[Corpus], tokenizer: Tokenizer) -> list[Example]:
+    """Return a few pairs as a stage would train on them."""
+    turned = [(tokenizer.turned(src, tgt), pairs) for src, tgt, pairs in corpora]
+    return [x for each, pairs in turned for x in each.examples(map(masking(each), pairs))]
 
 
 class ModelStep(Step):

@@ -38,6 +38,19 @@ class TrainingMethod(Method):
         }
         return kind(parent=parent, corpora=tuple(corpora), seed=self.job.seed, **usual | own)
 
+    def sample(self, name: str, split: str, size: int) -> tuple[Corpus, ...]:
+        """Return so many random pairs of a domain, divided among its directions."""
+        directions, found = self.domains.by_name[name], []
+        for domain in directions:
+            pairs = getattr(domain, split)
+            require(
+                bool(pairs),
+                f"{domain.location}: {self.name} needs {split} pairs that are not in test.",
+            )
+            some, _ = pairs.split(max(size // len(directions), 1), self.job.seed)
+            found.append(Corpus(domain.src, domain.tgt, some))
+        return tuple(found)
+
     def with_weights(self, weights: Weights) -> System:
         return replace(self.pretrained, weights=weights)
 
@@ -51,6 +64,24 @@ class OneDomainMethod(TrainingMethod):
     def schedules(self, orders: Sequence[Order]) -> Iterator[Schedule]:
         for name in self.domains.new:
             yield Schedule((name,), {1: self.with_weights(self.model_for(name))}, serves_all=False)
+
+
+class AllDomainsMethod(TrainingMethod):
+    """It makes one model from all the domains at once, so their order makes no difference."""
+
+    has_orders = True
+
+    @abstractmethod
+    def model_for(self, names: Order) -> Weights: ...
+
+    def schedules(self, orders: Sequence[Order]) -> Iterator[Schedule]:
+        first_by_set: dict[frozenset[str], Order] = {}
+        for order in orders:
+            first_by_set.setdefault(frozenset(order), order)
+        for order in first_by_set.values():
+            whole = (*self.domains.known, *order)
+            names = whole if self.is_continuing else order  # or the model has learnt the known ones
+            yield Schedule(whole, {len(whole): self.with_weights(self.model_for(names))})
 
 
 @dataclass(frozen=True)
