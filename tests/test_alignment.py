@@ -119,6 +119,7 @@ def test_a_loop_that_ends_is_flagged_unless_the_source_repeats_itself_too():
     [
         ("Drag the field onto the page.", "Drag the field onto the page.", True),
         ("Then drag the field to the top row.", "Dann drag the field to the top row.", True),
+        ("Put it in C:\\My Old Files\\A.txt now.", "Put it in C:\\My Old Files\\A.txt now.", True),
         ("Das ist kein englischer Satz hier.", "Das ist kein englischer Satz hier.", False),
         ("The Lord of the Rings", "The Lord of the Rings", False),
     ],

@@ -145,6 +145,12 @@ def test_a_forced_plural_gets_the_likeliest_ending(monkeypatch):
     assert model.render("The doors").text == "Die Pforten" and model.seen[1] == "The Pfortes"
 
 
+def test_a_romance_plural_is_marked_on_the_noun_and_its_adjective():
+    model = WordForWord()
+    model.pipeline.glossary = Glossary([("door", "porte vitrée de garage")], "en", "fr")
+    assert model.render("The doors").text == "Die portes vitrées de garage"
+
+
 def test_a_glossary_wins_over_an_exact_match_and_travels_with_an_export(t5, model_folder, tmp_path):
     (source, _), other = PAIRS[:2]
     word = max(set(source.strip(".").split()) - set(other[0].strip(".").split()), key=len)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from adaptmt.data.locales import plain
+from adaptmt.data.spans import blanked, markup_in
 from adaptmt.decoding.search import Queries, Scorer
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Tokens, sent_to
@@ -20,22 +21,26 @@ FUNCTION_WORDS = {
     "es": "el los las y para con por una está",
     "ro": "și în este nu cu pentru care să",
 }
-FEWEST_WORDS, FEWEST_FUNCTION_WORDS = 5, 2
+FEWEST_WORDS, FEWEST_FUNCTION_WORDS = 5, 2  # of a part of a sentence
 COPIED = 0.5  # the share of a sentence's words, in one run
 
 
 def copied_part(source: str, translation: str, src: str) -> str:
     """Return the clause that stands untranslated in a translation, or nothing."""
-    ours, theirs, known = source.split(), translation.split(), _function_words(src)
-    if len(ours) < FEWEST_WORDS or known.isdisjoint(theirs):
+    known = _function_words(src)
+    if known.isdisjoint(translation.split()):
         return ""
+    ours, theirs = (blanked(each, markup_in(each)).split() for each in (source, translation))
     start, _, size = SequenceMatcher(None, ours, theirs, autojunk=False).find_longest_match()
     run = ours[start : start + size]
-    function_words = sum(each in known for each in run)
-    has_prose = sum(map(str.islower, run)) >= max(function_words + 2, size / 2)
-    is_long = size >= max(FEWEST_WORDS, COPIED * len(ours))
-    is_a_clause = function_words >= (1 if size == len(ours) else FEWEST_FUNCTION_WORDS)
-    return " ".join(run) * (is_long and has_prose and is_a_clause)
+    function_words, lower_case = sum(each in known for each in run), sum(map(str.islower, run))
+    if size == len(ours):
+        is_a_clause = lower_case > function_words > 0 and lower_case >= size / 2
+    else:
+        is_long = size >= max(FEWEST_WORDS, COPIED * len(ours))
+        has_prose = lower_case >= max(function_words + 2, size / 2)
+        is_a_clause = is_long and has_prose and function_words >= FEWEST_FUNCTION_WORDS
+    return " ".join(run) * is_a_clause
 
 
 def without_copying(translator: Translator) -> Scorer:

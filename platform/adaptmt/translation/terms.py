@@ -17,6 +17,8 @@ from adaptmt.translation.rendering import Rendering, Renderings, distinct
 
 MASK = "`\ufdd3{}`"  # it passes for inline code, which the model never sees
 MOST_TRIES = 3
+ROMANCE = "fr", "es", "pt"
+PREPOSITIONS = "d['\u2019]|(?:de|du|des|del|d[oa]s?|à|a|en|em|par|pour|por|para|sur) "
 
 
 class Insistence(IntEnum):
@@ -43,7 +45,7 @@ class Terms:
         found |= {text: self._counted(terms[text], found[text]) for text in terms}
         for _ in range(MOST_TRIES):
             wanting = [x for x in latest if found[x].unused and self._insist(levels[x], latest[x])]
-            sources = {text: _rewritten(text, levels[text]) for text in wanting}
+            sources = {text: _rewritten(text, levels[text], self._glossary.tgt) for text in wanting}
             outputs, latest = translate(distinct(sources.values())) if sources else {}, {}
             for text, source in sources.items():
                 new = self._counted(terms[text], _unmasked(text, levels[text], outputs[source]))
@@ -103,13 +105,16 @@ class Terms:
     def _variants(self, target: str, translation: str) -> list[str]:
         """Return the translation with each ending on a term that was only copied."""
         places = list(re.finditer(rf"(?i)(?<={re.escape(target)})s?(?![\w-])", translation))
-        endings = ("", *self._glossary.target_endings) if len(places) == 1 else ()
+        is_last_inflected = " " not in target or self._glossary.tgt not in ROMANCE
+        endings = (
+            ("", *self._glossary.target_endings) if len(places) == 1 and is_last_inflected else ()
+        )
         return [replaced(translation, [(*places[0].span(), each)]) for each in endings]
 
 
-def _rewritten(text: str, levels: Levels) -> str:
+def _rewritten(text: str, levels: Levels, tgt: str) -> str:
     forms = (
-        (term, MASK.format(number) if level is Insistence.MASKED else _written_in(text, term))
+        (term, MASK.format(number) if level is Insistence.MASKED else _written_in(text, term, tgt))
         for number, (term, level) in enumerate(levels.items())
         if level
     )
@@ -134,10 +139,14 @@ def _target(text: str, term: Occurrence) -> str:
     )
 
 
-def _written_in(text: str, term: Occurrence) -> str:
+def _written_in(text: str, term: Occurrence, tgt: str) -> str:
     """A plural keeps its s, from which the model makes the target language's own plural."""
     target = _target(text, term)
-    target += "s" * (term.is_inflected and text[term.end - 1] == "s" != target[-1])
+    if term.is_inflected and text[term.end - 1] == "s":
+        # In a Romance term the noun and its adjectives come first, as in "notes de frais".
+        head, *rest = re.split(f"(?= (?:{PREPOSITIONS}))", target, maxsplit=1)
+        plural = re.sub(r"(?<=[^\Wsx])(?= |$)", "s", head) + "".join(rest)
+        target = plural if tgt in ROMANCE else target.removesuffix("s") + "s"
     return _capitalised(target) if not term.start and text[0].isupper() else target
 
 
