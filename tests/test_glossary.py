@@ -41,7 +41,7 @@ FILES = {
 
 
 def written(folder, name, text):
-    (folder / name).write_text(text, encoding="utf-8")
+    (folder / name).write_text(text, "utf-8", "surrogateescape")
     return folder / name
 
 
@@ -61,6 +61,7 @@ def test_every_format_gives_the_same_terms(name, tmp_path):
             "no pairs of en and de. It has: fr, en",
         ),
         ("a.tbx", "<tbx>\n<a></tbx>", "a.tbx, line 2: not valid XML"),
+        ("a.csv", "en,de\ndoor,T\udcfcr", r"a.csv, line 2: not UTF-8 .*. Save it as UTF-8.$"),
         ("a.csv", "en,de\n", "a.csv holds no terms of en and de"),
     ],
 )

@@ -8,8 +8,8 @@ from adaptmt.data.formats.reading import GLOSSARY_READERS, stem_and_ending, unit
 from adaptmt.data.formats.unit import UNTRANSLATABLE, Sides
 from adaptmt.data.remote import fetched_data
 from adaptmt.data.text import Bitext, Pair
-from adaptmt.data.user_file import UserFile
-from adaptmt.errors import require
+from adaptmt.data.user_file import ENCODING_ADVICE, UserFile
+from adaptmt.errors import AdaptmtError, require
 from adaptmt.storage.files import read_json_lines, write_json_lines
 from adaptmt.storage.location import Location
 
@@ -18,11 +18,17 @@ MAX_TERMS, MAX_TERM_CHARACTERS = 1_000_000, 300
 log = logging.getLogger(__name__)
 
 
-def read_glossary(
-    location: Path | Location, src: str, tgt: str, encoding: str | None = None
-) -> Bitext:
+def read_glossary(location: Path | Location, src: str, tgt: str) -> Bitext:
     """A term that is not to be translated is returned with itself as its translation."""
-    file, terms, left_out = UserFile(fetched_data(location), encoding), dict[Pair, None](), []
+    try:
+        return _read(UserFile(fetched_data(location)), src, tgt)
+    except AdaptmtError as error:
+        # The encoding that a user names is that of other files, and could garble this one.
+        raise AdaptmtError(str(error).replace(ENCODING_ADVICE, "Save it as UTF-8.")) from None
+
+
+def _read(file: UserFile, src: str, tgt: str) -> Bitext:
+    terms, left_out = dict[Pair, None](), []
     require(
         stem_and_ending(file.path)[1].lower() in GLOSSARY_READERS,
         f"{file}: a glossary's name ends in one of {', '.join(GLOSSARY_READERS)}.",

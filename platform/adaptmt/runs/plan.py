@@ -86,8 +86,7 @@ class Inputs:
 
     def glossary(self, job: Job) -> Bitext | None:
         if job.glossary and (key := (job.glossary, job.src, job.tgt)) not in self._glossaries:
-            encoding = job.encoding if isinstance(job.encoding, str) else None
-            self._glossaries[key] = read_glossary(*key, encoding)
+            self._glossaries[key] = read_glossary(*key)
         return self._glossaries.get((job.glossary, job.src, job.tgt))
 
     def reused(self, domains: JobDomains) -> JobDomains:
