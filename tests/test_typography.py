@@ -78,6 +78,7 @@ PLURAL = "{n, plural, =0 {no files} one {# file} other {# files}}"
         ("&File", "File", "&Datei"),
         ("Open F_ile", "Open File", "Öffne Date_i"),
         ("&amp;Exit", "Exit", "B&amp;eenden"),
+        ("_Red door_ file", "_Red door_ file", "_Red door_ Datei"),
         ("R&D and _private", "R&D and _private", "R&D und _private"),
         (
             "translate it to French: The door.",

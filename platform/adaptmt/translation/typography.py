@@ -94,7 +94,7 @@ def _marker_in(text: str, is_a_word: Callable[[str], bool]) -> int | None:
     before, after = re.findall(r"\w*$", bare[:at])[0], re.findall(r"\w*", bare[at + 1 :])[0]
     if not before:
         is_identifier = marker == "_" and (
-            "_" in after or (after.islower() and text[-1] == "." and text[-2] != ".")
+            bare.count("_") > 1 or (after.islower() and text[-1] == "." and text[-2] != ".")
         )
         return None if is_identifier else at
     return at if after.islower() and (marker == "&" or is_a_word(before + after)) else None
