@@ -9,14 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from adaptmt.data.text import Corpus
 from adaptmt.decoding.precision import Precision, compute_dtype, default_device
 from adaptmt.errors import require_positive
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.footprint import Footprint
 from adaptmt.methods.shared.stage import MakeObjective, Stage, examples_of
 from adaptmt.methods.shared.system import Weights, float_precision
-from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.methods.shared.training import Position, Samples, SequentialMethod
 from adaptmt.models.batch import Example
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
@@ -63,7 +62,7 @@ class Importance(Step):
     kind = "importance"
 
     weights: Weights
-    domains: tuple[tuple[Corpus, ...], ...]  # each in its directions
+    domains: Samples
     precision: Precision
 
     def tasks(self, store: ArtifactStore) -> list[Task]:
@@ -111,7 +110,7 @@ def fisher(network: Network, examples: Sequence[Example], dtype: torch.dtype) ->
 
 
 def _write_importance(
-    source: ModelSource, domains: tuple[tuple[Corpus, ...], ...], precision: Precision, target: Path
+    source: ModelSource, domains: Samples, precision: Precision, target: Path
 ) -> None:
     forget_loaded()
     model, device = Model(source, domains[0][0].src, domains[0][0].tgt), default_device()

@@ -13,14 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptmt.data.text import Corpus
 from adaptmt.decoding.precision import default_device
 from adaptmt.errors import require_positive
 from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.stage import MODEL, ModelStep, Stage, examples_of
 from adaptmt.methods.shared.system import Weights
-from adaptmt.methods.shared.training import AllDomainsMethod
+from adaptmt.methods.shared.training import AllDomainsMethod, Samples
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 from adaptmt.models.source import ModelSource
@@ -33,7 +32,6 @@ from adaptmt.workflow.task import Task
 FIRST_RATE = 0.1  # of Adam on the coefficients. It falls linearly to nothing
 BATCHES = TrainSettings(batch_tokens=600, batches_per_step=2)
 
-Samples = tuple[tuple[Corpus, ...], ...]  # each domain's dev pairs, in its directions
 Change = list[Tensor]  # of each of a network's parameters
 
 

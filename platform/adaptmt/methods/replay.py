@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 
-from adaptmt.data.text import Corpus
 from adaptmt.errors import require_positive
 from adaptmt.methods.shared.stage import MakeObjective, Stage, examples_of
-from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.methods.shared.training import Position, Samples, SequentialMethod
 from adaptmt.models.network import Network
 from adaptmt.training.batches import OldBatches
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Loss, Objective, Supervised, cross_entropies, weighted_sum
 from adaptmt.workflow.artifacts import ArtifactStore
-
-Samples = tuple[tuple[Corpus, ...], ...]  # each old domain's, in its directions
 
 
 @dataclass(frozen=True)

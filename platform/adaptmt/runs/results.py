@@ -26,6 +26,7 @@ REPEATED = "seed", "order", "languages", "stage", "kept", "model", "datastore", 
 def systems_of(run: Run, store: ArtifactStore) -> Iterator[SystemRecord]:
     scored = (each.score.translation.system for each in run.measurements)
     directions = sorted({(each.src, each.tgt) for each in scored})
+    glossaries = {key: _path_of_terms(each) for key, each in _glossaries(run).items()}
     for stage, system in run.systems.items():
         weights, buffers = system.weights, run.buffers.get(stage, {})
         pretrained = weights if isinstance(weights, Pretrained) else None
@@ -43,7 +44,7 @@ def systems_of(run: Run, store: ArtifactStore) -> Iterator[SystemRecord]:
             memories={name: _described(each.file(store), store) for name, each in buffers.items()},
             decode=asdict(system.decode),
             sampling_seed=system.seed or 0,
-            glossaries={key: _path_of_terms(each) for key, each in _glossaries(run).items()},
+            glossaries=glossaries,
         )
 
 

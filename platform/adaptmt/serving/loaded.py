@@ -30,11 +30,10 @@ class Loaded:
     def __init__(self, package: Package) -> None:
         self.package = package
         tokenise_without_threads()
-        # These two fail early.
-        datastores, terms = {x: Datastore.open(x) for x in package.datastores}, package.terms
+        datastores = {x: Datastore.open(x) for x in package.datastores}  # fails early
         model = Model(package.model, package.src, package.tgt)
         self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), datastores)
-        self._adapted.pipeline.glossary = Glossary(terms, package.src, package.tgt)
+        self._adapted.pipeline.glossary = Glossary(package.terms, package.src, package.tgt)
         self._one_at_a_time = Lock()  # a call takes every core
 
     def translate(self, lines: Iterable[str], first_line: int = 1) -> list[str]:

@@ -38,10 +38,6 @@ class AdaptedTranslator:
         self._retrievers: dict[Datastore, Retriever] = {}
         self.use(datastores)
 
-    @property
-    def scorer(self) -> RetrievalScorer:
-        return self._memory.scorer
-
     def use(self, datastores: Mapping[Path, Datastore]) -> None:
         """Change to these datastores, loading only what is new.
 

@@ -1,7 +1,7 @@
 """A translation, with how it was made and what in it needs checking."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Literal, NamedTuple, Self
 
@@ -99,6 +99,7 @@ class Rendering(NamedTuple):
 
 Cut = dict[str, list[str]]  # texts, each with the pieces that join up to it
 Renderings = dict[str, Rendering]  # by source
+Fit = Callable[[list[str], int, str], str]  # fits one piece's translation to its place among them
 
 
 def pieces_in(cut: Cut) -> list[str]:
@@ -109,13 +110,16 @@ def distinct(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def rejoined(cut: Cut, found: Mapping[str, Rendering], tgt: str) -> Renderings:
+def rejoined(
+    cut: Cut, found: Mapping[str, Rendering], tgt: str, fit: Fit | None = None
+) -> Renderings:
     """Return each text's rendering, from those of its pieces."""
-    parts = {text: [found[each.strip()] for each in pieces] for text, pieces in cut.items()}
-    return {
-        text: Rendering.of(joined(cut[text], [x.text for x in some], tgt), some)
-        for text, some in parts.items()
-    }
+    renderings = {}
+    for text, pieces in cut.items():
+        parts = [found[each.strip()] for each in pieces]
+        texts = [fit(pieces, n, x.text) if fit else x.text for n, x in enumerate(parts)]
+        renderings[text] = Rendering.of(joined(pieces, texts, tgt), parts)
+    return renderings
 
 
 def _quoted(text: str) -> str:

@@ -12,7 +12,7 @@ from adaptmt.translation.copying import without_copying
 from adaptmt.translation.memory import TranslationMemory
 from adaptmt.translation.protecting import SentenceTranslator
 from adaptmt.translation.rendering import Cut, Rendering, Renderings, pieces_in, rejoined
-from adaptmt.translation.segmenting import LONG_CHARACTERS, clauses_of, joined, sentences_of
+from adaptmt.translation.segmenting import LONG_CHARACTERS, clauses_of, sentences_of
 
 TOLERANCE = 0.5  # of a shortfall, in nats
 LONG_TOKENS = 96  # models learn from few sentences that are longer, and tend to stop short in one
@@ -73,7 +73,7 @@ class Retries:
         if copied := [text for text in texts if found[text].copied]:
             keep_the_sounder(self._once(copied, without_copying(self.translator)))
         if is_first := halvings == MOST_HALVINGS:
-            skipping = [x for x in texts if found[x].omitted and not _breaks_off(x, found[x])]
+            skipping = [x for x in texts if found[x].omitted and not _has_lost_its_end(x, found[x])]
             keep_the_sounder(
                 self.sentences.translate(skipping, None, _for_longer(self.settings), 0)
             )
@@ -86,7 +86,7 @@ class Retries:
         return self.sentences.translate(texts, scorer, self.settings, self.seed)
 
     def _halves(self, text: str, rendering: Rendering) -> list[str]:
-        breaks_off = _breaks_off(text, rendering)
+        breaks_off = _has_lost_its_end(text, rendering)
         is_large = any(len(each) >= LARGE_OMISSION_CHARACTERS for each in rendering.omitted)
         if not (rendering.numbers or is_large or breaks_off):
             return [text]
@@ -102,12 +102,7 @@ class Retries:
         return cut
 
     def _joined(self, cut: Cut, found: Renderings) -> Renderings:
-        renderings, tgt = {}, self.translator.tokenizer.tgt
-        for text, pieces in cut.items():
-            parts = [found[each.strip()] for each in pieces]
-            clauses = [self._as_a_clause(pieces, n, x.text) for n, x in enumerate(parts)]
-            renderings[text] = Rendering.of(joined(pieces, clauses, tgt), parts)
-        return renderings
+        return rejoined(cut, found, self.translator.tokenizer.tgt, self._as_a_clause)
 
     def _as_a_clause(self, pieces: list[str], number: int, translation: str) -> str:
         """A model tends to take a clause for a sentence, and to give it a capital and a stop."""
@@ -125,7 +120,7 @@ def _for_longer(settings: DecodeSettings) -> DecodeSettings:
     return replace(settings, beam=beam, length_penalty=penalty, prune=0.0, sample=False)
 
 
-def _breaks_off(text: str, rendering: Rendering) -> bool:
+def _has_lost_its_end(text: str, rendering: Rendering) -> bool:
     """Tell whether a long sentence has lost its end, which no search brings back."""
     ends = (text.rfind(each) + len(each) for each in rendering.omitted)
     return len(text) > LONG_CHARACTERS and max(ends, default=0) > 0.9 * len(text)

@@ -13,6 +13,8 @@ from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.system import System, Weights
 
+Samples = tuple[tuple[Corpus, ...], ...]  # some pairs of each domain, in its directions
+
 
 @dataclass(frozen=True)
 class JointSettings:
@@ -40,6 +42,16 @@ class TrainingMethod(Method):
 
     def sample(self, name: str, split: str, size: int) -> tuple[Corpus, ...]:
         """Return so many random pairs of a domain, divided among its directions."""
+        # Every later stage of every order asks again, and a draw shuffles all the domain's pairs.
+        if (key := (name, split, size)) not in self._samples:
+            self._samples[key] = self._drawn(*key)
+        return self._samples[key]
+
+    @cached_property
+    def _samples(self) -> dict[tuple[str, str, int], tuple[Corpus, ...]]:
+        return {}
+
+    def _drawn(self, name: str, split: str, size: int) -> tuple[Corpus, ...]:
         directions, found = self.domains.by_name[name], []
         for domain in directions:
             pairs = getattr(domain, split)
