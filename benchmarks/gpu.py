@@ -63,12 +63,16 @@ class Scale(NamedTuple):
     sentences: int = 2048
     generate_batches: tuple[int, ...] = (128, 512)
     keys: int = 1_000_000
-    training: TrainSettings = TrainSettings(20, batch_tokens=4096, batches_per_step=1, dropout=0.0)
+    training: TrainSettings = TrainSettings(
+        steps=20, batch_tokens=4096, batches_per_step=1, dropout=0.0
+    )
     shrink: int = 1  # divides widths and vocabularies
 
 
 # To check this script without a GPU.
-TINY = Scale(4, (2,), 2048, TrainSettings(1, batch_tokens=64, batches_per_step=1, dropout=0.0), 64)
+TINY = Scale(
+    4, (2,), 2048, TrainSettings(steps=1, batch_tokens=64, batches_per_step=1, dropout=0.0), 64
+)
 
 
 def random_model(name: str, shrink: int) -> Any:

@@ -104,7 +104,7 @@ def main(
 ) -> None:
     """Train on the domains in DATA, with NEW last, and score the first LINES of each test set."""
     *old, last = sorted(domains_in(data, src, tgt), key=lambda each: each.name == new)
-    settings = TrainSettings(steps, warmup_steps=max(1, steps // 5), dropout=0.0)
+    settings = TrainSettings(steps=steps, warmup_steps=max(1, steps // 5), dropout=0.0)
 
     def judge(side: Side, tally: Tally, domains: Sequence[Domain]) -> None:
         tests = [each.test.head(lines) for each in domains]

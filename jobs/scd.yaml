@@ -8,14 +8,7 @@ methods: [base, finetune, scd]
 output: runs/scd
 seed: 0
 
-train:
-  steps: 150
-  learning_rate: 3e-4
-  warmup_steps: 30
-  dropout: 0 # better on dev in a stage this short; remove it for longer ones
-  batch_tokens: 600
-  batches_per_step: 2 # shared among the workers, so also the most workers that a stage uses
-
-scd:
-  alpha: 0.5
-  beta: 0.5
+# Each stage ends when it stops gaining on dev, and its settings follow the model and the data.
+# train:
+#   epochs: 2
+#   learning_rate: 3e-4

@@ -62,6 +62,14 @@ def model_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    import toy_language
+
+    toy_language.build(folder := tmp_path_factory.mktemp("toy"))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def load_model(model_folder):
     def load(family, src="en", tgt="de"):
         return Model(ModelSource.find(str(model_folder(family))), src, tgt)

@@ -3,6 +3,8 @@
 import pickle
 from types import MappingProxyType, SimpleNamespace
 
+from safetensors.torch import load_file
+
 from adaptmt.decoding.precision import default_device, native_precisions
 from adaptmt.errors import AdaptmtError
 from adaptmt.runs.job_file import load_job
@@ -11,14 +13,19 @@ from adaptmt.runs.recording import record_end, record_start
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.scheduler import Scheduler
 from shell import ROOT
+from small_sample import SAMPLE
 
 QUICK = [
+    f"data={SAMPLE}",
     "train.steps=4",
     "train.learning_rate=3e-3",
     "train.warmup_steps=2",
     "train.batch_tokens=150",
     "train.batches_per_step=1",
+    "train.dropout=0",
+    "train.label_smoothing=0.1",
     "train.precision=fp32",
+    "train.clean=false",
     "ewc.sentences=4",
     "scd_plus.sentences=8",
     "decode={beam: 1, max_length_ratio: 0.3, precision: fp32}",
@@ -34,12 +41,16 @@ class Executor:
     """Tasks travel as they do to a worker, and see only what it would see of an output in S3."""
 
     workers, progress = 1, MappingProxyType({})
+    free_memory = 2**32
 
     def __init__(self):
         self.waiting = []
 
     def hardware(self):
-        return [{"device": "this process", "precisions": native_precisions(default_device())}]
+        precisions = native_precisions(default_device())
+        return [
+            {"device": "this process", "precisions": precisions, "free_memory": self.free_memory}
+        ]
 
     def submit(self, submissions):
         self.waiting = sorted([*self.waiting, *submissions], key=lambda each: each.priority)
@@ -92,3 +103,7 @@ def final(done, method):
     """The last stage of a method's first run."""
     run = next(each for each in done.plan.runs if each.method == method)
     return run.systems[max(run.systems)].weights
+
+
+def weights_of(done, method):
+    return load_file(final(done, method).source(done.store).all_files() / "model.safetensors")

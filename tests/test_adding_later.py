@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import in_process
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
-from in_process import final
+from adaptmt.training.buffer import DistillationBuffer
+from in_process import final, weights_of
+from small_sample import SAMPLE
 
 OLD = ["recipes", "tenancy"]
 
@@ -43,10 +43,7 @@ def later(settings, tmp_path):
 
 
 def assert_same_model(one, other, method):
-    weights = [
-        load_file(each.store.location(final(each, method)).path / "model" / "model.safetensors")
-        for each in (one, other)
-    ]
+    weights = (weights_of(each, method) for each in (one, other))
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
@@ -121,3 +118,34 @@ def test_what_cannot_be_continued_says_why(first, later, overrides, message):
     places = {"run": first.output, "model": final(first, "scd").source(first.store).name}
     with pytest.raises(AdaptmtError, match=message):
         in_process.plan(*later, *(each.format(**places) for each in overrides))
+
+
+def test_new_pairs_of_a_known_domain_are_learnt_and_the_others_kept(
+    settings, tmp_path, unchecked, t5
+):
+    data = SAMPLE.copy(tmp_path / "data")
+    job = [*settings, f"data={data}", "domains=[recipes,tenancy]", "scd_plus.sentences=200"]
+    first = in_process.run(*job, f"output={tmp_path / 'january'}")
+    later = [*job, f"continues={first.output}", f"output={tmp_path / 'february'}"]
+    with pytest.raises(AdaptmtError, match="none has new training pairs"):
+        in_process.run(*later)
+
+    for language in ("en", "de"):
+        lines = (data / "football" / f"train.{language}").read_bytes().splitlines(True)
+        (data / "recipes" / f"train.{language}").write_bytes(b"".join(lines[:10]))
+    done = in_process.run(*later)
+    assert {(*row["order"], row["stage"], row["domain"]) for row in done.rows} == {
+        (*OLD, "recipes", stage, domain) for stage in (2, 3) for domain in OLD
+    }
+    assert len(final(done, "finetune").corpora[0].pairs) == 10
+    assert [x.label for (x,) in final(done, "scd").caches] == ["teacher after tenancy: tenancy"]
+    assert [x.label for (x,) in final(done, "scd-plus").buffers] == ["buffer of tenancy"]
+    before, after = (
+        DistillationBuffer.load([each.file(done.store)], t5.tokenizer).examples
+        for each in (buffers["recipes"] for buffers in done.plan.runs[-1].buffers.values())
+    )
+    assert len(after) > len(before) > 0 and all(each in after for each in before)
+
+    third = [*job, "domains=[football]", f"continues={done.output}", f"output={tmp_path / 'march'}"]
+    stage = final(in_process.run(*third, "methods=[scd-plus]"), "scd-plus")
+    assert sorted(x.label for (x,) in stage.buffers) == [f"buffer of {name}" for name in OLD]

@@ -13,11 +13,11 @@ from select import select
 import pytest
 
 import shell
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore
 from shell import ROOT, adaptmt, command
+from small_sample import SAMPLE
 from tiny_models import PAIRS
 
 

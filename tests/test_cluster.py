@@ -14,9 +14,9 @@ import in_process
 import outputs
 import s3_server
 import shell
-from adaptmt.data.domain import SAMPLE
 from adaptmt.storage.location import locate
 from shell import ADAPTMT, ROOT
+from small_sample import SAMPLE
 
 RAY = ["-m", "ray.scripts.scripts"]
 SMALL = [*in_process.QUICK, "domains=[recipes]"]

@@ -96,7 +96,7 @@ def test_no_sentence_of_the_sample_comes_twice():
     pairs = [
         pair for each in domains for split in (each.train, each.dev, each.test) for pair in split
     ]
-    assert len({line for pair in pairs for line in pair}) == 2 * len(pairs) == 600
+    assert len({line for pair in pairs for line in pair}) == 2 * len(pairs) == 1750
 
 
 @pytest.mark.parametrize(

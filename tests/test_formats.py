@@ -13,9 +13,9 @@ import adaptmt
 import writers
 from adaptmt import AdaptmtError
 from adaptmt.cli.main import app
-from adaptmt.data.domain import SAMPLE
 from adaptmt.data.lines import MAX_LINE_CHARACTERS
 from adaptmt.data.user_file import MAX_FILE_BYTES, MAX_UNSTREAMED_BYTES
+from small_sample import SAMPLE
 from writers import quoted, save, table, tmx, tsv, xliff_1, xliff_2, xml
 
 AWKWARD = [

@@ -14,11 +14,11 @@ import environments
 import in_process
 import outputs
 import shell
-from adaptmt.data.domain import SAMPLE
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore
 from outputs import tracked
 from shell import ROOT, command, results_of
+from small_sample import SAMPLE
 
 DATA_TASK, TRAIN_WORKER = "ray::MapBatches", "ray::RayTrainWorker"
 STEPS = 30

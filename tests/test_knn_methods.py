@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import in_process
 import stores
 from adaptmt.cli import build
-from adaptmt.data.domain import SAMPLE, Domain
+from adaptmt.data.domain import Domain
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.methods.shared.knn_settings import KnnSettings
@@ -22,6 +22,7 @@ from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.runs.job import Resources
 from adaptmt.workflow.artifacts import ArtifactStore
+from small_sample import SAMPLE
 from stores import pairs_in
 
 pytestmark = pytest.mark.usefixtures("unchecked")

@@ -109,10 +109,15 @@ def alone(model, pair, feature):
 
 @pytest.mark.parametrize("feature", ["mean", "last"])
 @torch.no_grad()
-def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, feature, tmp_path):
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_step_with_two_old_domains_equals_the_papers_objective(
+    load_model, feature, centred, tmp_path
+):
     student, teacher, rival = (perturbed(load_model("mbart"), seed) for seed in range(3))
     train = TrainSettings(batch_tokens=150, batches_per_step=2, label_smoothing=0.1)
-    scd = ScdSettings(alpha=0.3, beta=0.7, temperature=0.2, feature=feature, replay_ratio=1.2)
+    scd = ScdSettings(
+        alpha=0.3, beta=0.7, temperature=0.2, feature=feature, centred=centred, replay_ratio=1.2
+    )
     new, old = PAIRS[:20], [PAIRS[20:30], PAIRS[30:45]]
     examples = list(student.tokenizer.encode_pairs(new).values())
     caches = []
@@ -141,15 +146,17 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(load_model, fea
     cross_entropy = float(sum(by_token) / len(by_token))
 
     def closeness(a, b):
+        a, b = a - centre, b - centre
         return math.exp(a @ b / a.norm() / b.norm() / scd.temperature)
 
     drawn = [[[old[d][i] for i in batch] for batch in mixed.draw(step, d)] for d in range(2)]
     distillation = contrastive = 0.0
-    for domain in drawn:
+    for whole, domain in zip(old, drawn, strict=True):
+        centre = centred * sum(alone(teacher, pair, feature)[2] for pair in whole) / len(whole)
         by_token, by_sentence = [], []
-        for batch, pairs in enumerate(domain):
-            negatives = [alone(rival, pair, feature)[2] for each in drawn for pair in each[batch]]
-            assert len(negatives) > len(pairs) > 1
+        for pairs in domain:
+            negatives = [alone(rival, pair, feature)[2] for pair in pairs]
+            assert len(pairs) > 1
             for pair in pairs:
                 log_probs, _, anchor = alone(student, pair, feature)
                 soft, _, positive = alone(teacher, pair, feature)

@@ -11,10 +11,10 @@ import pytest
 import adaptmt
 import in_process
 import shell
-from adaptmt.data.domain import SAMPLE
 from adaptmt.runs.manifest import Manifest
 from adaptmt.storage.location import Location
 from shell import ROOT, command
+from small_sample import SAMPLE
 
 
 @pytest.fixture

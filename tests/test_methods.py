@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import in_process
 import tiny_models
-from adaptmt.data.domain import SAMPLE, Domain
+from adaptmt.data.domain import Domain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.methods import ewc, lfr
@@ -26,6 +26,7 @@ from adaptmt.training.settings import TrainSettings
 from adaptmt.training.student import Student
 from adaptmt.training.teacher_cache import sentence_features
 from in_process import final
+from small_sample import SAMPLE
 from tiny_models import PAIRS, SOURCES
 
 pytestmark = pytest.mark.usefixtures("unchecked")

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import format_2
 import stores
 import tiny_models
-import toy_language
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.model import Model
@@ -37,9 +36,8 @@ SOURCES, TARGETS = [each.source for each in EDITS], [each.target() for each in E
 
 
 @pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    toy_language.build(folder := tmp_path_factory.mktemp("toy"))
-    return Translator(Model(ModelSource.find(str(folder)), "en", "de"), "fp32")
+def toy(toy_model):
+    return Translator(Model(ModelSource.find(str(toy_model)), "en", "de"), "fp32")
 
 
 def build(toy, folder, *arguments):

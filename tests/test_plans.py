@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptmt.data.domain import SAMPLE
 from adaptmt.data.text import Bitext, Corpus, Text
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import AdaptmtError
@@ -19,6 +18,7 @@ from adaptmt.models.source import ModelSource
 from adaptmt.runs.job import Job
 from adaptmt.runs.plan import plan_job
 from adaptmt.training.settings import TrainSettings
+from small_sample import SAMPLE
 
 DOMAINS = ["football", "recipes"]
 
@@ -28,6 +28,7 @@ def plan(model_folder):
     def plan(*methods, **keys):
         model = str(model_folder("flan-t5"))
         job = {"model": model, "src": "en", "tgt": "de", "output": "out", "methods": methods}
+        job |= {"data": SAMPLE}
         return plan_job(Job.model_validate(job | keys))
 
     return plan
@@ -178,8 +179,8 @@ def test_stored_steps_keep_their_names():
     steps = translation, Stage(**fields), ScdStage(**fields, caches=caches, settings=ScdSettings())
     assert [each.name for each in steps] == [
         "translation-bb52bcd6edfb8e73c7bc",
-        "stage-finetune-c11aacca99fcce04a959",
-        "stage-scd-c04897d97d5b30385fb2",
+        "stage-finetune-5476753ec214a5504e90",
+        "stage-scd-a35b7941d6ccd8323901",
     ]
 
 

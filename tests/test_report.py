@@ -18,7 +18,6 @@ import browser
 import in_process
 import shell
 from adaptmt.cli.report import report
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.evaluation.bootstrap import Bootstrap, interval
 from adaptmt.report import methods, orders, sentences, stages
@@ -32,6 +31,7 @@ from adaptmt.storage.location import Location
 from adaptmt.tracking import dashboard
 from adaptmt.tracking.mirror import Mirror
 from adaptmt.workflow.artifacts import ArtifactStore
+from small_sample import SAMPLE
 from tiny_models import PAIRS
 
 DOMAINS = {"<script>": "recipes", "=1+1": "football", "%_&<b>x": "tenancy"}

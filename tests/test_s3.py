@@ -9,7 +9,6 @@ import pytest
 import adaptmt
 import in_process
 import outputs
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.storage import node_cache
 from adaptmt.storage.files import remove
@@ -17,6 +16,7 @@ from adaptmt.storage.location import locate
 from adaptmt.storage.node_cache import WORKERS, cache
 from adaptmt.storage.s3 import PIECE_BYTES, S3Location
 from shell import ROOT, command
+from small_sample import SAMPLE
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ import shell
 import stores
 import tiny_models
 from adaptmt import AdaptmtError
-from adaptmt.data.domain import SAMPLE
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.model import Model
 from adaptmt.runs.job_file import flat_settings
 from shell import command
+from small_sample import SAMPLE
 from tiny_models import PAIRS, SOURCES
 
 

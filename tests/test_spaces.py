@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.runs.job_file import job_from, job_keys, load_job, write_job
 from adaptmt.sweeps.design import Design
 from adaptmt.sweeps.space import Axis, Range, Space
 from adaptmt.sweeps.space_file import load_space, sweep_keys
 from shell import ROOT
+from small_sample import SAMPLE
 
 TWO = "domains=[recipes,football]"
 
@@ -81,7 +81,7 @@ def test_methods_and_variants_are_swept_one_at_a_time(design, tmp_path):
     found = design("methods: [scd, slow]\ntrain.steps: [2, 3]", variant, "eval.baseline=base")
     jobs = [found.trial_job(point) for point in found.points()]
     assert [(x.methods, x.train.learning_rate, x.train.steps) for x in jobs[1:3]] == [
-        (["scd"], 3e-4, 3),
+        (["scd"], None, 3),
         (["finetune"], 1e-5, 2),
     ]
     entries = found.entries(found.points()[-1])
@@ -97,7 +97,8 @@ def test_the_method_tuned_is_one_that_the_space_changes(design):
     ("space", "overrides", "halved"),
     [
         ("scd.alpha: [1, 2]", [], True),
-        ("scd.alpha: [1, 2]", ["scd.text=pool"], False),
+        ("scd.alpha: [1, 2]", ["scd.text=pool", "train.steps=9"], False),
+        ("scd.alpha: [1, 2]", ["scd.text=pool"], True),  # checkpoints are chosen on dev
         ("scd.alpha: [1, 2]", ["eval.halve_dev=false"], False),
         ("methods: [finetune, ewc, l2]", [], True),
         ("knn.k: [4, 8]", ["methods=[parallel-knn]"], True),  # a gate is fitted on dev

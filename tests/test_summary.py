@@ -9,10 +9,10 @@ import pytest
 import in_process
 import shell
 from adaptmt.cli import tables
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.evaluation.bootstrap import Bootstrap, p_value
 from adaptmt.evaluation.transfer import Progress, retention
+from small_sample import SAMPLE
 from tiny_models import TARGETS
 
 SCORES = {

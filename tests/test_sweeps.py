@@ -11,7 +11,6 @@ import torch
 from safetensors.torch import load_file
 
 import in_process
-from adaptmt.data.domain import SAMPLE
 from adaptmt.errors import AdaptmtError
 from adaptmt.executors import cluster
 from adaptmt.methods.shared.stage import Pause
@@ -25,6 +24,7 @@ from adaptmt.sweeps.sweep import Question, Sweep
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.scheduler import Scheduler
 from shell import ROOT
+from small_sample import SAMPLE
 
 TWO = ["domains=[recipes,football]", "train.steps=6", "decode.max_length_ratio=1"]
 

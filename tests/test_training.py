@@ -35,7 +35,7 @@ def train(model, checkpoint, settings=SETTINGS, extra=(), averaged=0, **options)
     terms = [supervised(model, PAIRS[40:], settings), *extra]
     return loop.train(
         model.network,
-        Objective(terms, averaged_steps=averaged),
+        Objective(terms, averaged=averaged / settings.steps),
         settings,
         0,
         Location(checkpoint),

@@ -15,7 +15,7 @@ import transformers as hf
 FAMILIES = ["marian", "marian-multi", "mbart", "m2m100", "nllb", "fsmt", "t5", "flan-t5"]
 # Read without adaptmt's readers, which do not run on a GPU image's Python.
 SOURCES, TARGETS = (
-    files("adaptmt").joinpath(f"data/sample/recipes/train.{x}").read_text("utf-8").splitlines()
+    files("adaptmt").joinpath(f"data/sample/recipes/train.{x}").read_text("utf-8").split("\n")[:70]
     for x in ("en", "de")
 )
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))

@@ -24,6 +24,6 @@ knn:
   rounds: 5
   patience: null
 uda: {size: 1024, steps: 40000, learning_rate: 7e-4}
-train: {warmup_steps: 4000, batch_tokens: 4096, batches_per_step: 8}
+train: {warmup_steps: 4000, batch_tokens: 4096, batches_per_step: 8, clean: false}
 decode: {beam: 4, length_penalty: 0.6}
 resources: {device: gpu}

@@ -28,6 +28,8 @@ train:
   learning_rate: 5e-5
   warmup_steps: 4000
   adam_betas: [0.9, 0.98]
+  label_smoothing: 0.1
+  clean: false
   batch_tokens: 1024
   batches_per_step: 16 # 8 GPUs with an update frequency of 2
 adapter: {learning_rate: 5e-5}

@@ -9,11 +9,12 @@ from pathlib import Path
 from adaptmt.cli.console import print_table
 from adaptmt.data import checking
 from adaptmt.data.checking import Check, Part, TooLong
+from adaptmt.data.cleaning import COPIED
 from adaptmt.data.domain_files import DomainFiles
 from adaptmt.data.formats.unit import Sides
+from adaptmt.data.language_id import SwapCheck
 from adaptmt.data.layout import domain_names
 from adaptmt.data.remote import fetched_data
-from adaptmt.data.swapping import SwapCheck
 from adaptmt.errors import require
 from adaptmt.storage.paths import exists, is_dir
 
@@ -119,9 +120,6 @@ def _print_check(files: DomainFiles, found: Check, model: str | None) -> None:
 
 def _count(part: Part, reason: str) -> str:
     count = part.findings[reason].count if reason in part.findings else 0
-    if (
-        reason != checking.SWAPPED
-        or part.judged + part.findings[checking.COPIED].count == part.size
-    ):
+    if reason != checking.SWAPPED or part.judged + part.findings[COPIED].count == part.size:
         return f"{count:,}"
     return f"{count:,} of {part.judged:,} judged" if part.judged else "not judged"

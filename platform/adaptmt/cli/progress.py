@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from adaptmt.cli.console import console
+from adaptmt.cli.stages import describe_ending
 from adaptmt.runs.results import left_out
 from adaptmt.workflow.scheduler import Scheduler
 from adaptmt.workflow.step import Step
@@ -38,9 +39,11 @@ class Display(AbstractContextManager):
         scheduler, lines = self._scheduler, []
         heading = f"[{len(scheduler.outcomes)}/{len(scheduler.steps)}]"
         for step in committed:
+            summary = scheduler.store.summary(step)
             if seconds := scheduler.store.seconds(step):
-                console().print(f"{heading} {step.kind}: {step.label} ({seconds:.0f} s)")
-            for reason, count in left_out(scheduler.store.summary(step)).items():
+                ending = describe_ending(summary)
+                console().print(f"{heading} {step.kind}: {step.label} ({seconds:.0f} s){ending}")
+            for reason, count in (left_out(summary) | summary.get("bad_pairs", {})).items():
                 log.warning("%s: left out %d pairs %s", step.label, count, reason)
         for name, tasks in scheduler.running.items():
             if name in progress:

@@ -1,5 +1,6 @@
 """`adaptmt run`."""
 
+import logging
 import shlex
 import shutil
 import sys
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from adaptmt.cli import tables
 from adaptmt.cli.console import console
+from adaptmt.cli.stages import describe_settings, stages_that_learnt_nothing
 from adaptmt.cli.workers import Workers
 from adaptmt.runs.job_file import load_job
-from adaptmt.runs.plan import Plan, plan_job
+from adaptmt.runs.plan import Inputs, Plan, plan_job
 from adaptmt.runs.recording import record_end, record_start
 from adaptmt.runs.records import RESULTS, Row
 from adaptmt.runs.submitted import lasting
@@ -23,6 +25,8 @@ from adaptmt.workflow.artifacts import ArtifactStore
 if TYPE_CHECKING:
     from adaptmt.tracking.mirror import Mirror
     from adaptmt.tracking.runs import MlflowRuns
+
+log = logging.getLogger(__name__)
 
 
 class FinishedJob(NamedTuple):
@@ -36,9 +40,14 @@ def run(job_file: Path, overrides: Sequence[str], dry_run: bool) -> None:
     if not dry_run:
         print_results(finish(job_file, overrides))
         return
-    plan = plan_job(lasting(load_job(job_file, overrides)))
+    job = lasting(load_job(job_file, overrides))
+    plan = plan_job(job, inputs := Inputs.for_output(job.output))
     known = plan.as_far_as_known(store := ArtifactStore(plan.job.output))
     tables.print_plan(known if known.is_decided else plan, store)
+    for line in describe_settings(plan.steps):
+        print(line)
+    if inputs.awaits_memory:
+        print("Batches will be smaller if the workers have too little memory for these.")
     if not known.is_decided:
         print("At most: rounds stop when dev BLEU does.")
 
@@ -47,8 +56,11 @@ def finish(job_file: Path, overrides: Sequence[str]) -> FinishedJob:
     job = lasting(load_job(job_file, overrides))
     store = ArtifactStore(job.output)
     console().print(f"Output: {store.output}")
-    plan = plan_job(job)
+    plan = plan_job(job, inputs := Inputs.for_output(job.output))
     with Workers(store, job.resources, [each.found for each in plan.models.values()]) as workers:
+        if inputs.awaits_memory:
+            inputs.free_memory = workers.free_memory()
+            plan = plan_job(job, inputs)
         return carry_out(job_file.stem, plan, workers)
 
 
@@ -59,6 +71,8 @@ def carry_out(
     store = workers.store
     record, steps = record_start(name, plan, store), plan.as_far_as_known(store).steps
     console().print(f"{len(steps)} steps, {sum(map(store.is_done, steps))} already done")
+    for line in describe_settings(each for each in steps if not store.is_done(each)):
+        console().print(line)
 
     @cache
     def mirror() -> Mirror:
@@ -96,6 +110,10 @@ def print_results(finished: FinishedJob) -> None:
     tables.print_stages(finished.plan, finished.rows)
     tables.print_summary(finished.summary)
     tables.print_spans(finished.rows)
+    for label in stages_that_learnt_nothing(finished.plan.steps, ArtifactStore(output)):
+        log.warning(
+            "%s learnt nothing: no checkpoint beat its start on dev, so that is kept.", label
+        )
     print(f"Scores, and the path of each model and datastore: {output / RESULTS}")
     print(f"Report: {_command('report', output)}")
     print(f"Dashboard: {url + (finished.link or '') if url else _command('ui', output)}")

@@ -51,6 +51,9 @@ def sweep(job_file: Path, space_file: Path, overrides: Sequence[str], dry_run: b
         # Sweeps delete the paused models that they have scored, so only one may run at a time.
         workers.enter_context(store.leases.holding(SWEEPS, waiting_for="another sweep"))
         store.refresh()
+        if design.inputs.awaits_memory:
+            workers.free_memory()
+            design = Design(job_file, space_file, overrides)
         ongoing = Sweep(design, store, finish, on_news)
         record, status = ongoing.record, "RUNNING"
         trials = JobRecord(id=f"trials-of-{record.name}-{record.key[:8]}", key=record.key)

@@ -53,6 +53,15 @@ class Workers(ExitStack):
         self.store.resolved = manifest.resolved
         return executor
 
+    def free_memory(self) -> int:
+        """Return the least that any worker has. The output keeps the first answer for good."""
+        least = min(each["free_memory"] for each in self.executor.hardware())
+
+        def record(manifest: Manifest) -> None:
+            manifest.free_memory = manifest.free_memory or least
+
+        return Manifest.change(self.store.output, record).free_memory or least
+
     def finish(
         self,
         goals: Iterable[Goals],

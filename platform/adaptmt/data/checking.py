@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from adaptmt.data.cleaning import COPIED, LOPSIDED, lopsided
 from adaptmt.data.domain_files import UNSPLIT, DomainFiles
 from adaptmt.data.formats.unit import EMPTY, Unit
+from adaptmt.data.language_id import SwapCheck
 from adaptmt.data.layout import Group
 from adaptmt.data.splitting import PARALLEL_SPLITS, deciding_side, hashed, likeness, splits_of
-from adaptmt.data.swapping import SwapCheck
 
 DUPLICATE, OVERLONG, SWAPPED = "duplicate", "overlong", "likely swapped"
-COPIED, LOPSIDED = "the same on both sides", "with very unequal lengths"
 MOST_CHARACTERS = 1000  # about 250 tokens
-LOPSIDED_RATIO, SLACK_CHARACTERS = 3, 15
 SHOWN_PLACES = 3
 
 # Which of some pairs, by index, do not fit a model.
@@ -124,7 +123,7 @@ class _Tally:
             OVERLONG: self._flagged[OVERLONG] if self._too_long else overlong,
             SWAPPED: self._flagged[SWAPPED],
             COPIED: self._flagged[COPIED],
-            LOPSIDED: _lopsided(lengths),
+            LOPSIDED: lopsided(lengths),
         }
         findings = {
             reason: Finding(len(numbers), [self._place(int(x)) for x in numbers[:SHOWN_PLACES]])
@@ -146,13 +145,3 @@ class _Tally:
     def _place(self, number: int) -> str:
         file = self._starts[max(start for start in self._starts if start <= number)]
         return f"{file}:{self._lines[number]}"
-
-
-def _lopsided(lengths: NDArray) -> NDArray:
-    """Judge by the corpus's own ratio, since some scripts need far fewer characters."""
-    if not len(lengths) or not lengths.all():
-        return np.empty(0, int)
-    medians = np.median(lengths, 0)
-    scaled = lengths.astype(np.float32) * (medians.max() / medians).astype(np.float32)
-    scaled += SLACK_CHARACTERS
-    return np.flatnonzero(scaled.max(1) > LOPSIDED_RATIO * scaled.min(1))

@@ -1,5 +1,7 @@
 """A domain in one direction: what a job may learn from, and what it is scored on."""
 
+import heapq
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +13,13 @@ from adaptmt.data.domain_files import DomainFiles, note_dropped
 from adaptmt.data.formats.unit import Sides
 from adaptmt.data.layout import UNLABELLED, languages_in, name_of
 from adaptmt.data.normalising import plain_pair
-from adaptmt.data.splitting import likeness
+from adaptmt.data.splitting import hashed, likeness
 from adaptmt.data.text import Bitext, Text
 from adaptmt.errors import require
 
 SAMPLE = Path(__file__).with_name("sample")
 IN_DEV_OR_TEST, IN_TEST = "also in dev or test", "also in test"
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2000  # of the training pairs, where there is no dev
 
 KeepOut = Literal["similar", "sources", "nothing"]
 
@@ -97,6 +100,23 @@ class Domain:
         kept = [pair for pair in pairs if not any(map(self._is_in_test, pair))]
         self._note("dev", "dev pairs", len(kept), {IN_TEST: len(pairs) - len(kept)})
         return Bitext.of(kept)
+
+    @cached_property
+    def train_and_dev(self) -> tuple[Bitext, Bitext]:
+        """The pairs to train on, and in a random order those to choose a checkpoint on.
+
+        Without dev pairs, some are held out, together with every copy of their sources.
+        """
+        dev = [pair for pair in self.dev if all(pair)] if self.has_references("dev") else []
+        if dev:
+            return self.train, Bitext.of(dev).split(0, seed=0)[1]
+        keys = [hashed(likeness(source)) for source in self.train.sources.lines]
+        distinct = set(keys)
+        size = min(math.ceil(HELD_OUT_SHARE * len(distinct)), MOST_HELD_OUT)
+        held_out = set(heapq.nsmallest(size, distinct))
+        by_key = {key: pair for key, pair in zip(keys, self.train, strict=True) if key in held_out}
+        rest = (pair for key, pair in zip(keys, self.train, strict=True) if key not in held_out)
+        return Bitext.of(rest) or self.train, Bitext.of(map(by_key.__getitem__, sorted(by_key)))
 
     @cached_property
     def test(self) -> Bitext:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +45,12 @@ class DomainFiles:
     def paths(self) -> list[Path]:
         named, unsplit, _ = self.layout
         return [path for group in (*named.values(), *unsplit) for path in group.paths]
+
+    @property
+    def training_paths(self) -> list[Path]:
+        named, unsplit, _ = self.layout
+        groups = [named["train"]] if "train" in named else unsplit
+        return [path for group in groups for path in group.paths]
 
     def has(self, split: str, side: int) -> bool:
         if split in self.layout.named:
@@ -98,6 +104,13 @@ class DomainFiles:
             for side, path in enumerate(group.sides):
                 if path:
                     yield path.name, Group(group.stem, (path, path)), self._monolingual(path, side)
+
+    def places_of(self, wanted: Container[Pair]) -> Iterator[tuple[Pair, str]]:
+        """Find training pairs in the files, and yield each with its file and line."""
+        for split, group, units in self.parts():
+            for unit in units if split in ("train", UNSPLIT) else ():
+                if not unit.flaw and (pair := plain_pair((unit.src, unit.tgt))) in wanted:
+                    yield pair, f"{group.paths[0].name}:{unit.line}"
 
     def all_pairs(self) -> Iterator[Pair]:
         """Stream the pairs of each split, or monolingual text if there are no pairs."""

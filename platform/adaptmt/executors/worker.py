@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import torch
@@ -26,6 +27,7 @@ from torch import distributed
 from adaptmt.decoding.precision import default_device, native_precisions
 from adaptmt.errors import AdaptmtError
 from adaptmt.executors.queue import Assignment
+from adaptmt.executors.resources import CPU_WORKERS_A_NODE
 from adaptmt.workflow.task import report_progress
 
 REPORT_SECONDS = 0.5
@@ -80,7 +82,16 @@ def _run(queue: Any, assignment: Assignment) -> AdaptmtError | None:
 def _hardware() -> dict[str, Any]:
     device, processor = default_device(), torch.cpu.get_capabilities().get("cpu_name")
     name = torch.cuda.get_device_name() if device.type == "cuda" else processor
-    return {"device": name, "system": platform.platform(), "precisions": native_precisions(device)}
+    if device.type == "cuda":
+        memory = torch.cuda.mem_get_info()[0]
+    else:  # a share for the most workers, so that their number changes no result
+        memory = psutil.virtual_memory().available // CPU_WORKERS_A_NODE
+    return {
+        "device": name,
+        "system": platform.platform(),
+        "precisions": native_precisions(device),
+        "free_memory": memory,
+    }
 
 
 @contextmanager

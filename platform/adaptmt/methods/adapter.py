@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from adaptmt.errors import require, require_positive
-from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.stage_training import MakeObjective
 from adaptmt.methods.shared.training import OneDomainMethod
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Objective

@@ -13,7 +13,8 @@ from adaptmt.decoding.precision import Precision, compute_dtype, default_device
 from adaptmt.errors import require_positive
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.footprint import Footprint
-from adaptmt.methods.shared.stage import MakeObjective, Stage, examples_of
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.stage_training import MakeObjective, examples_of
 from adaptmt.methods.shared.system import Weights, float_precision
 from adaptmt.methods.shared.training import Position, Samples, SequentialMethod
 from adaptmt.models.batch import Example
@@ -82,13 +83,16 @@ class EwcStage(Stage):
 
     def objective(self, store: ArtifactStore) -> MakeObjective:
         file = store.location(self.importance) / IMPORTANCE
-        return partial(objective, weight=self.weight, importance=file)
+        return partial(objective, weight=self.weight, importance=file, old=self.importance.domains)
 
 
-def objective(student: Student, weight: float, importance: Location) -> Objective:
+def objective(
+    student: Student, weight: float, importance: Location, old: Samples = ()
+) -> Objective:
     network = student.model.network
     drift = Drift(network, weight, load_file(importance.fetch(), str(network.device)))
-    return Objective([Supervised(student.batches), drift])
+    old_dev = student.old_dev([examples_of(each, student.model.tokenizer) for each in old])
+    return Objective([Supervised(student.batches), drift], old_dev=old_dev)
 
 
 def fisher(network: Network, examples: Sequence[Example], dtype: torch.dtype) -> ByName:

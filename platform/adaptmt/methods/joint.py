@@ -1,4 +1,4 @@
-"""`joint` trains one stage on all the domains, for as long as their stages take together."""
+"""`joint` trains one stage on all the domains, and any fixed length is that of all their stages."""
 
 from dataclasses import replace
 
@@ -13,7 +13,8 @@ class Joint(AllDomainsMethod):
     uses_dev = False
 
     def model_for(self, names: Order) -> Stage:
-        train = replace(self.job.train, steps=len(names) * self.job.train.steps)
+        steps = self.job.train.steps
+        train = replace(self.job.train, steps=steps and len(names) * steps)
         return self.stage(JointStage, self.pretrained.weights, names, train=train)
 
 

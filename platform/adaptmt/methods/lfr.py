@@ -5,9 +5,11 @@ from functools import partial
 
 from torch import nn
 
+from adaptmt.data.text import Corpus
 from adaptmt.errors import require, require_not_negative, require_positive
-from adaptmt.methods.shared.stage import MakeObjective, Stage
-from adaptmt.methods.shared.training import Position, SequentialMethod
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.stage_training import MakeObjective, examples_of
+from adaptmt.methods.shared.training import Position, Samples, SequentialMethod, in_fixed_order
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 from adaptmt.models.source import ModelSource
@@ -15,6 +17,9 @@ from adaptmt.training.drift import Drift
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Objective, Supervised
 from adaptmt.workflow.artifacts import ArtifactStore
+
+OLD_PAIRS = 500  # of each old domain's dev, from which a stage takes those that it checks
+STEPS = 150  # of the search, if the job gives no number
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,13 @@ class Lfr(SequentialMethod):
         if not at.old:
             return None
         own, train = self.job.section(LfrSettings), self.job.train
-        steps, rate = own.steps or train.steps, own.learning_rate or train.learning_rate
-        search = self.stage(
+        steps, rate = own.steps or train.steps or STEPS, own.learning_rate or train.learning_rate
+        dev = (Corpus(each.src, each.tgt, each.dev) for each in self.domains.flat(at.old))
+        search = self.stage_on(
             LfrSearch,
             at.teacher.weights,
-            at.old,
-            "dev",
-            train=replace(train, steps=steps, learning_rate=rate, dropout=own.dropout),
+            in_fixed_order(dev),
+            replace(train, steps=steps, epochs=None, learning_rate=rate, dropout=own.dropout),
             weight=own.weight,
             label=f"lfr after {' > '.join(at.old)}",
         )
@@ -75,7 +80,8 @@ class LfrStage(Stage):
     search: LfrSearch
 
     def objective(self, store: ArtifactStore) -> MakeObjective:
-        return partial(objective, corner=self.search.source(store))
+        old = tuple((x._replace(pairs=x.pairs.head(OLD_PAIRS)),) for x in self.search.corpora)
+        return partial(objective, corner=self.search.source(store), old=old)
 
 
 def search_objective(student: Student, weight: float) -> Objective:
@@ -89,7 +95,7 @@ def search_objective(student: Student, weight: float) -> Objective:
     return Objective([steady, Drift(network, -weight / count)])
 
 
-def objective(student: Student, corner: ModelSource) -> Objective:
+def objective(student: Student, corner: ModelSource, old: Samples = ()) -> Objective:
     """Keep every weight between where it stands now and its value in `corner`."""
     network, tokenizer, bounds = student.model.network, student.model.tokenizer, []
     _freeze_embeddings_and_norms(network)  # the search gave them no room
@@ -102,7 +108,8 @@ def objective(student: Student, corner: ModelSource) -> Objective:
         for weight, low, high in bounds:
             weight.clamp_(low, high)
 
-    return Objective([Supervised(student.batches)], clamp)
+    old_dev = student.old_dev([examples_of(each, tokenizer) for each in old])
+    return Objective([Supervised(student.batches)], clamp, old_dev=old_dev)
 
 
 def _freeze_embeddings_and_norms(network: Network) -> None:

@@ -17,7 +17,8 @@ from adaptmt.decoding.precision import default_device
 from adaptmt.errors import require_positive
 from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.engine import forget_loaded
-from adaptmt.methods.shared.stage import MODEL, ModelStep, Stage, examples_of
+from adaptmt.methods.shared.stage import MODEL, ModelStep, Stage
+from adaptmt.methods.shared.stage_training import examples_of
 from adaptmt.methods.shared.system import Weights
 from adaptmt.methods.shared.training import AllDomainsMethod, Samples
 from adaptmt.models.model import Model

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from adaptmt.methods.shared.domains import JobDomains, Order
 from adaptmt.methods.shared.rounds import Rounds
 from adaptmt.methods.shared.system import Pretrained, System
+from adaptmt.methods.shared.train_defaults import TrainDefaults
 from adaptmt.training.example_files import ExampleFile
-from adaptmt.training.settings import TrainSettings
+from adaptmt.training.settings import TrainSection
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.step import Step
 
@@ -23,7 +24,10 @@ class JobSettings(Protocol):
     def seed(self) -> int: ...
 
     @property
-    def train(self) -> TrainSettings: ...
+    def train(self) -> TrainSection: ...
+
+    @property
+    def custom(self) -> Mapping[str, Any]: ...
 
     def section[Settings](self, kind: type[Settings]) -> Settings: ...
 
@@ -65,6 +69,7 @@ class Method(ABC):
     start: System  # the pretrained model, or the one that the method is to build on
     pretrained: System
     reverse: Callable[[], Pretrained]  # finds the model that back-translates
+    defaults: TrainDefaults
     is_continuing: bool = False
     inherited: Mapping[str, ExampleFile] = field(default_factory=dict)  # an earlier job's buffers
 

@@ -1,9 +1,11 @@
 """Every method, by the name that job files give it."""
 
+from adaptmt.errors import require
 from adaptmt.methods.adapter import AdapterMethod
 from adaptmt.methods.base import Base
 from adaptmt.methods.bt_knn import BtKnn
 from adaptmt.methods.copy_knn import CopyKnn
+from adaptmt.methods.custom import custom_method, installed
 from adaptmt.methods.ewc import Ewc
 from adaptmt.methods.finetune import Finetune
 from adaptmt.methods.iter_knn import IterKnn
@@ -29,3 +31,17 @@ METHODS: dict[str, type[Method]] = {
     each.name: each for each in (Base, *_TRAINING, *_SEQUENTIAL, *_RETRIEVING)
 }
 SECTIONS = {key: settings for each in METHODS.values() for key, settings in each.sections}
+
+
+def method_named(written: str) -> type[Method]:
+    """Return one of these, or a user's own by its file or its entry point."""
+    if written in METHODS:
+        return METHODS[written]
+    require(
+        written.endswith(".py") or written in installed(),
+        f"there is no method {written!r}. Give a Python file, or one of "
+        f"{', '.join([*METHODS, *installed()])}",
+    )
+    method = custom_method(written)
+    require(method.name not in METHODS, f"{written} has the name of a built-in method. Rename it")
+    return method

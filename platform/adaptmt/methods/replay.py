@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from adaptmt.errors import require_positive
-from adaptmt.methods.shared.stage import MakeObjective, Stage, examples_of
+from adaptmt.methods.shared.cleaning import cleaned
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.stage_training import MakeObjective, examples_of
 from adaptmt.methods.shared.training import Position, Samples, SequentialMethod
 from adaptmt.models.network import Network
 from adaptmt.training.batches import OldBatches
 from adaptmt.training.student import Student
-from adaptmt.training.terms import Loss, Objective, Supervised, cross_entropies, weighted_sum
+from adaptmt.training.terms import Loss, Objective, Supervised, Term, cross_entropies, weighted_sum
 from adaptmt.workflow.artifacts import ArtifactStore
 
 
@@ -30,7 +32,9 @@ class Replay(SequentialMethod):
     def own_stage(self, at: Position) -> Stage | None:
         own = self.job.section(ReplaySettings)
         kept = tuple(self.sample(name, "train", own.sentences) for name in at.old)
-        return self.next_stage(ReplayStage, at, kept=kept, ratio=own.ratio) if kept else None
+        if not kept:
+            return None
+        return self.next_stage(ReplayStage, at, old=at.old, kept=kept, ratio=own.ratio)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,12 +45,16 @@ class ReplayStage(Stage):
     ratio: float
 
     def objective(self, store: ArtifactStore) -> MakeObjective:
-        return partial(objective, kept=self.kept, ratio=self.ratio)
+        kept = tuple(cleaned(each, self.cleanings or (), store) for each in self.kept)
+        return partial(objective, kept=tuple(filter(None, kept)), ratio=self.ratio)
 
 
 def objective(student: Student, kept: Samples, ratio: float) -> Objective:
     domains = [examples_of(each, student.model.tokenizer) for each in kept]
-    return Objective([Supervised(student.batches), Replayed(student.old_batches(domains, ratio))])
+    if not domains:
+        return student.fine_tuning()
+    terms: list[Term] = [Supervised(student.batches), Replayed(student.old_batches(domains, ratio))]
+    return Objective(terms, old_dev=student.old_dev(domains))
 
 
 @dataclass

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import torch
+from torch import Tensor
 
 from adaptmt.data.text import Text
 from adaptmt.errors import AdaptmtError, require_not_negative, require_positive
@@ -16,7 +17,8 @@ from adaptmt.methods.method import JobSettings
 from adaptmt.methods.scd_plus import ScdPlusSettings
 from adaptmt.methods.shared.engine import Engine
 from adaptmt.methods.shared.footprint import ID_BYTES, Footprint
-from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.stage_training import MakeObjective
 from adaptmt.methods.shared.system import System
 from adaptmt.methods.shared.training import Position, SequentialMethod
 from adaptmt.methods.shared.translation import TeacherExamples
@@ -46,6 +48,7 @@ class ScdSettings:
     beta: float = 0.5
     temperature: float = 0.1
     feature: Feature = "mean"
+    centred: bool = False  # whether the teacher's mean H of the domain is taken from each H
     replay_ratio: float = 0.5  # old-domain tokens in a batch, over train.batch_tokens
     # These three decide the teacher caches, and name a stage only through those.
     text: Literal["dev", "pool", "general"] = field(default="dev", compare=False)
@@ -63,7 +66,7 @@ class Scd(SequentialMethod):
 
     @classmethod
     def learns_from_dev(cls, job: JobSettings) -> bool:
-        return job.section(ScdSettings).text == "dev"
+        return job.train.stops_early or job.section(ScdSettings).text == "dev"
 
     def own_stage(self, at: Position) -> Stage | None:
         own, general, rival = self.job.section(ScdSettings), self.domains.general, None
@@ -133,6 +136,7 @@ def _write_cache(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScdStage(Stage):
+    version = 3
     method = Scd.name
 
     caches: tuple[tuple[TeacherPass, ...], ...]  # each old domain's, in its directions
@@ -150,9 +154,10 @@ def objective(
     # A teacher that made no sound translation of a domain has nothing there to forget.
     if not (caches := [each for each in caches if each.examples]):
         return student.fine_tuning()
-    batches = student.old_batches([each.examples for each in caches], settings.replay_ratio)
-    terms = ScdTerms(caches, batches, student.frozen(student.model.network.head), settings)
-    return Objective([Supervised(student.batches), terms])
+    domains, head = [each.examples for each in caches], student.frozen(student.model.network.head)
+    terms = ScdTerms(caches, student.old_batches(domains, settings.replay_ratio), head, settings)
+    old_dev = student.old_dev(domains, terms.by_token)
+    return Objective([Supervised(student.batches), terms], old_dev=old_dev)
 
 
 @dataclass
@@ -166,19 +171,38 @@ class ScdTerms:
 
     def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
         old, scd, found = self.batches.batch(step, batch), self.scd, {}
-        rows = [(self.caches[domain], index) for domain, index in old.places]
         states = network(old.examples)
-        teacher = sent_to(states.device, torch.cat([each.teacher_states[i] for each, i in rows]))
         if scd.alpha:
-            by_token = losses.distillation(network.head(states), self.teacher_head(teacher))
+            by_token = self.by_token(network.head(states), old.places)
             found["distillation"] = Loss(weighted_sum(by_token, old.token_weights), scd.alpha)
         if scd.beta:
-            negatives = [each.negatives[i] for each, i in rows if each.negatives is not None]
-            by_sentence = losses.contrastive(
-                sentence_features(by_example(states, old.examples), scd.feature),
-                sentence_features(by_example(teacher, old.examples), scd.feature),
-                sent_to(states.device, torch.stack(negatives)) if negatives else None,
-                scd.temperature,
-            )
+            anchors = sentence_features(by_example(states, old.examples), scd.feature)
+            by_domain = [[i for d, i in old.places if d == n] for n in range(len(self.caches))]
+            pieces = zip(anchors.split(list(map(len, by_domain))), by_domain, strict=True)
+            by_sentence = torch.cat([self._contrastive(n, *each) for n, each in enumerate(pieces)])
             found["contrastive"] = Loss(weighted_sum(by_sentence, old.sentence_weights), scd.beta)
         return found
+
+    def by_token(self, logits: Tensor, places: list[tuple[int, int]]) -> Tensor:
+        states = torch.cat([self.caches[domain].teacher_states[i] for domain, i in places])
+        return losses.distillation(logits, self.teacher_head(sent_to(logits.device, states)))
+
+    def _contrastive(self, domain: int, anchors: Tensor, indexes: list[int]) -> Tensor:
+        """Each old domain has its own objective, with its own sentences as the negatives."""
+        cache, centre = self.caches[domain], self._centres[domain]
+        positives = self._positives[domain][indexes] - centre
+        negatives = None if cache.negatives is None else cache.negatives[indexes] - centre
+        return losses.contrastive(
+            anchors - sent_to(anchors.device, centre),
+            sent_to(anchors.device, positives),
+            None if negatives is None else sent_to(anchors.device, negatives),
+            self.scd.temperature,
+        )
+
+    @cached_property
+    def _positives(self) -> list[Tensor]:
+        return [sentence_features(each.teacher_states, self.scd.feature) for each in self.caches]
+
+    @cached_property
+    def _centres(self) -> list[Tensor]:
+        return [each.mean(0) * self.scd.centred for each in self._positives]

@@ -7,7 +7,8 @@ from typing import cast
 from adaptmt.data.text import Corpus
 from adaptmt.errors import AdaptmtError, require_positive
 from adaptmt.methods.copy_knn import CopyKnn
-from adaptmt.methods.shared.stage import MakeObjective, Stage
+from adaptmt.methods.shared.stage import Stage
+from adaptmt.methods.shared.stage_training import MakeObjective
 from adaptmt.methods.shared.system import System, Weights
 from adaptmt.models.network import Network
 from adaptmt.training.dataset import Dataset
@@ -40,13 +41,13 @@ class UdaKnn(CopyKnn):
         )
         if general is None:
             raise AdaptmtError("uda-knn trains on general pairs: set `general` to their folder.")
+        corpora = (Corpus(*direction, general.turned(*direction).train),)
+        train = replace(self.job.train, epochs=None, steps=own.steps, dropout=0.0)
         return UdaStage(
             parent=system.weights,
-            corpora=(Corpus(*direction, general.turned(*direction).train),),
+            corpora=corpora,
             temperature=1.0,
-            train=replace(
-                self.job.train, steps=own.steps, learning_rate=own.learning_rate, dropout=0.0
-            ),
+            train=self.defaults.resolve(replace(train, learning_rate=own.learning_rate), corpora),
             seed=0,  # so that all partitions share it
             size=own.size,
             label=f"uda-knn adapters {system.src}-{system.tgt}",

@@ -92,19 +92,27 @@ def bart_network(
 class Family:
     network: Callable[[Any], Network]
     signals: Callable[[Any, Any, str, str], languages.Signals]
+    rate: float  # the peak learning rate for fine-tuning a model of REFERENCE_WIDTH
+    label_smoothing: float = 0.1  # as in its pretraining
 
 
 def _bart(norm_first: bool, positions: Callable[[Any], Any]) -> Callable[[Any], Network]:
     return partial(bart_network, norm_first=norm_first, positions=positions)
 
 
+REFERENCE_WIDTH = 512
 # Sinusoidal tables are detached. They are rebuilt on loading, so training them would be undone.
 FAMILIES = {
-    "marian": Family(_bart(False, lambda p: (p.weight.detach(), 0)), languages.marian),
-    "mbart": Family(_bart(True, lambda p: (p.weight, p.offset)), languages.tagged),
-    "m2m_100": Family(_bart(True, lambda p: (p.weights, p.padding_idx + 1)), languages.tagged),
-    "fsmt": Family(_bart(False, lambda p: (p.weight.detach(), p.padding_idx + 1)), languages.fsmt),
-    "t5": Family(t5_network, languages.t5),
+    "marian": Family(_bart(False, lambda p: (p.weight.detach(), 0)), languages.marian, 1e-4),
+    "mbart": Family(_bart(True, lambda p: (p.weight, p.offset)), languages.tagged, 6e-5),
+    "m2m_100": Family(
+        _bart(True, lambda p: (p.weights, p.padding_idx + 1)), languages.tagged, 1e-4
+    ),
+    "fsmt": Family(
+        _bart(False, lambda p: (p.weight.detach(), p.padding_idx + 1)), languages.fsmt, 1e-4
+    ),
+    # T5's weights are some ten times the size of the others'.
+    "t5": Family(t5_network, languages.t5, 1e-3, label_smoothing=0.0),
 }
 
 

@@ -12,6 +12,7 @@ from adaptmt.errors import require
 from adaptmt.methods.shared.domains import JobDomains, Order
 from adaptmt.runs.continuing import EarlierJob
 from adaptmt.runs.job import Job
+from adaptmt.storage.checksums import checksum
 from adaptmt.storage.paths import is_dir
 
 
@@ -20,12 +21,17 @@ def domains_of(job: Job, earlier: EarlierJob | None = None) -> JobDomains:
     known = earlier.known if earlier else tuple(job.known or ())
     general = _general(job, fetched_data(job.general).absolute()) if job.general else None
     by_name = _by_name(job, known, earlier.languages if earlier else {}, general)
+    updated = _updated(job, earlier, by_name) if earlier else ()
+    require(
+        bool(updated or set(by_name) - set(known)),
+        "no domain is left to learn: all are known already, and none has new training pairs.",
+    )
     if general:
         is_apart = general.name not in by_name
         require(is_apart, f"{general.name!r} is both a domain and the folder of `general`.")
     among = scored_text_of([*chain(*by_name.values()), *filter(None, [general])])
     by_name = {name: [replace(x, among=among) for x in each] for name, each in by_name.items()}
-    domains = JobDomains(by_name, known, general and replace(general, among=among))
+    domains = JobDomains(by_name, known, general and replace(general, among=among), updated)
     _require_text(job, domains)
     return domains
 
@@ -41,7 +47,6 @@ def _by_name(
         name_of(general.location.resolve())
     )
     names = job.domains or [x for x in present if (data / x).resolve() != elsewhere]
-    require(bool(set(names) - set(known)), "no domain is left to learn: all are known already.")
     # These calls refuse a misspelt name, which would otherwise go unnoticed.
     if isinstance(job.encoding, dict):
         domain_names(data, set(job.encoding) - {general and general.name}, job.src)
@@ -53,6 +58,21 @@ def _by_name(
         name: in_directions(_domain(job, location_of(data, name)), languages.get(name, usual))
         for name in dict.fromkeys([*known, *names])
     }
+
+
+def _updated(job: Job, earlier: EarlierJob, by_name: dict[str, list[Domain]]) -> Order:
+    """Return the known domains with a training file that the earlier output has not seen."""
+    asked = [name for name in job.domains or by_name if name in earlier.known]
+    # A model folder records no files, so a domain is learnt again only if nothing else is asked.
+    if not earlier.checksums and asked != job.domains:
+        return ()
+
+    def has_new_pairs(domain: Domain) -> bool:
+        if not (any(domain.files.layout[:2]) and domain.has_references("train")):
+            return False
+        return not set(map(checksum, domain.files.training_paths)) <= earlier.checksums
+
+    return tuple(name for name in asked if any(map(has_new_pairs, by_name[name])))
 
 
 def _general(job: Job, location: Path) -> Domain:

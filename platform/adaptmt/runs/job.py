@@ -20,10 +20,10 @@ from adaptmt.data.user_file import codec_named
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
 from adaptmt.methods.method import Method
-from adaptmt.methods.registry import METHODS, SECTIONS
+from adaptmt.methods.registry import METHODS, SECTIONS, method_named
 from adaptmt.methods.shared.knn_settings import KnnSettings
 from adaptmt.storage.location import Location, locate
-from adaptmt.training.settings import TrainSettings
+from adaptmt.training.settings import TrainSection
 
 
 def _location(value: object) -> Location:
@@ -33,7 +33,6 @@ def _location(value: object) -> Location:
 
 
 LocationField = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
-MethodName: Any = Literal[*METHODS]
 Split = Literal["dev", "test"]
 DIRECTION = re.compile(r"([\w-]+)>(?!\1$)(\*|[\w-]+)|\*>[\w-]+")
 MAX_SEEDS = 100
@@ -83,22 +82,28 @@ class Job(_MethodSections, BaseModel):
     glossary: LocationField | None = None  # for the job's own direction
     continues: LocationField | None = None
     known: list[str] | None = None
-    methods: list[MethodName]
+    methods: list[str]
     variants: dict[str, Job] = {}  # each is this job with one method and other settings
     orders: list[list[str]] | int | Literal["all"] | None = None
     output: LocationField
     seed: int = 0
     seeds: Annotated[list[int], Field(max_length=MAX_SEEDS)] | None = None
-    train: TrainSettings = TrainSettings()
+    train: TrainSection = TrainSection()
     decode: DecodeSettings = DecodeSettings()
     eval: EvalSettings = EvalSettings()
     resources: Resources = Resources()
+    custom: dict[str, Any] = {}  # the settings of a user's own methods
 
     @property
     def method(self) -> type[Method]:
         """The one method of a job that `by_method` gave."""
         (name,) = self.methods
-        return METHODS[name]
+        return method_named(name)
+
+    @property
+    def titles(self) -> list[str]:
+        """The names under which its methods and variants are reported."""
+        return [*(method_named(each).name for each in self.methods), *self.variants]
 
     @property
     def trained_first(self) -> type[Method] | None:
@@ -120,7 +125,9 @@ class Job(_MethodSections, BaseModel):
 
     def by_method(self) -> list[tuple[str, Job]]:
         """Return a job for each method or variant, under its name, and for each seed."""
-        jobs = {name: self.model_copy(update={"methods": [name]}) for name in self.methods}
+        jobs = {
+            method_named(x).name: self.model_copy(update={"methods": [x]}) for x in self.methods
+        }
         return [
             (name, job.model_copy(update={"seed": seed, "variants": {}}))
             for name, job in [*jobs.items(), *self.variants.items()]
@@ -134,7 +141,20 @@ class Job(_MethodSections, BaseModel):
         require(knn.after in (None, *names), f"after must be one of {', '.join(names)}")
         return knn
 
-    @field_validator("domains", "known", "methods", "seeds")
+    @field_validator("methods")
+    @classmethod
+    def _methods(cls, methods: list[str]) -> list[str]:
+        cls._distinct([method_named(each).name for each in methods])
+        return [str(Path(x).expanduser().absolute()) if x.endswith(".py") else x for x in methods]
+
+    @field_validator("known")
+    @classmethod
+    def _not_empty(cls, known: list[str] | None) -> list[str] | None:
+        """A domain that has been learnt again is there twice."""
+        require(known != [], "needs at least one item")
+        return known
+
+    @field_validator("domains", "seeds")
     @classmethod
     def _distinct(cls, items: list[object] | None) -> list[object] | None:
         if items is not None:

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.methods.custom import CustomMethod
 from adaptmt.methods.registry import METHODS, SECTIONS
 from adaptmt.runs.job import Job
 from adaptmt.storage.files import atomic
@@ -23,6 +24,7 @@ TEXT_KEYS = ("model", "src", "tgt", "data", "general", "glossary", "continues", 
 # These map the user's own names, which may hold dots, to values.
 MAPPING_KEYS = ("languages", "variants")
 BY_DOMAIN_KEYS = ("encoding", "knn.tau")  # these take one value, or a mapping
+CUSTOM = "custom"  # the section whose keys a user's own methods define
 WHOLE_JOB_SECTIONS = ("eval", "resources")
 
 
@@ -35,7 +37,18 @@ JobFile = dict[str, Setting]  # by dotted key
 
 
 def load_job(path: Path | Location, overrides: Sequence[str] = ()) -> Job:
-    return job_from(overridden(read_entries(path), overrides), path)
+    job = job_from(entries := overridden(read_entries(path), overrides), path)
+    methods = [each.method for _, each in job.by_method()]
+    known = [
+        f"{CUSTOM}.{key}"
+        for x in methods
+        if issubclass(x, CustomMethod)
+        for key in x.setting_names()
+    ]
+    for key, entry in entries.items():
+        if known and key.startswith(f"{CUSTOM}.") and key not in known:
+            raise AdaptmtError(f"{entry.place}: unknown key {key!r}. {_suggestion(key, known)}")
+    return job
 
 
 def read_entries(path: Path | Location) -> JobFile:
@@ -89,7 +102,9 @@ def job_from(entries: JobFile, path: object) -> Job:
         for key, each in entries.items()
         if key not in shared
     }
-    return job.model_copy(update={"variants": variants})
+    job = job.model_copy(update={"variants": variants})
+    require(len(set(job.titles)) == len(job.titles), f"{path}: a variant has a method's name.")
+    return job
 
 
 def job_keys() -> list[str]:
@@ -120,8 +135,8 @@ def variant_settings(job: Job) -> dict[str, dict[str, Any]]:
     """Return each variant as a job file has it: its method, and the keys that it changes."""
     shared = flat_settings(job)
     return {
-        name: {"method": each.method.name}
-        | {k: x for k, x in flat_settings(each).items() if "." in k and x != shared[k]}
+        name: {"method": each.methods[0]}
+        | {k: x for k, x in flat_settings(each).items() if "." in k and x != shared.get(k)}
         for name, each in job.variants.items()
     }
 
@@ -129,7 +144,9 @@ def variant_settings(job: Job) -> dict[str, dict[str, Any]]:
 def _validate(entries: JobFile, path: object) -> Job:
     known, values = job_keys(), dict[str, Any]()
     for key, (value, place) in entries.items():
-        if value is None and (key in MAPPING_KEYS or any(x.startswith(f"{key}.") for x in known)):
+        if value is None and (
+            key in (*MAPPING_KEYS, CUSTOM) or any(x.startswith(f"{key}.") for x in known)
+        ):
             continue  # a section whose lines are all commented out
         require_known(key, known, place)
         values[key] = value
@@ -137,7 +154,7 @@ def _validate(entries: JobFile, path: object) -> Job:
 
 
 def require_known(key: str, known: list[str], place: str) -> None:
-    if key not in known and key.partition(".")[0] not in MAPPING_KEYS:
+    if key not in known and key.partition(".")[0] not in (*MAPPING_KEYS, CUSTOM):
         raise AdaptmtError(f"{place}: unknown key {key!r}. {_suggestion(key, known)}")
 
 

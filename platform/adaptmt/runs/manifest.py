@@ -22,6 +22,7 @@ class Manifest(BaseModel):
     format: Literal[2] = FORMAT
     revisions: dict[str, str] = {}  # of hub models, by name
     resolved: dict[str, str] = {}  # what `auto` stands for
+    free_memory: int | None = None  # the bytes of a worker, by which batches are sized
     jobs: list[JobRecord] = []  # the finished ones in the order in which they finished
 
     @classmethod

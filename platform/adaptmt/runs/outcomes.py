@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adaptmt.evaluation.bootstrap import Bootstrap, Resampled, p_value
+from adaptmt.methods.custom import CustomMethod
 from adaptmt.methods.method import Method
 from adaptmt.methods.registry import METHODS
 from adaptmt.methods.shared.domains import Order
@@ -134,7 +135,7 @@ class Resampler:
 
 
 def _traits_of(row: Row) -> type[Method]:
-    return METHODS[row["variant_of"] or row["method"]]
+    return METHODS.get(row["variant_of"] or row["method"], CustomMethod)
 
 
 def _grouped(rows: Iterable[Row], field: str) -> dict[Any, list[Row]]:

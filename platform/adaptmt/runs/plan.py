@@ -14,6 +14,7 @@ from adaptmt.methods.shared.domains import JobDomains
 from adaptmt.methods.shared.footprint import Footprint
 from adaptmt.methods.shared.scoring import Score
 from adaptmt.methods.shared.system import Pretrained, System
+from adaptmt.methods.shared.train_defaults import TrainDefaults
 from adaptmt.methods.shared.training import SequentialMethod
 from adaptmt.models.source import ModelSource
 from adaptmt.runs.continuing import EarlierJob
@@ -38,6 +39,7 @@ class Plan:
     runs: list[Run]
     models: Mapping[str, Pretrained]  # those that it starts from, by the job's key
     domains: JobDomains
+    footprint: Footprint
 
     def as_far_as_known(self, store: ArtifactStore) -> Plan:
         return replace(self, runs=[each.as_far_as_known(store) for each in self.runs])
@@ -55,23 +57,32 @@ class Plan:
     def steps(self) -> list[Step]:
         return in_order(step for run in self.runs for step in run.steps)
 
-    @cached_property
-    def footprint(self) -> Footprint:
-        return Footprint(self.models["model"].found, self.job.src, self.job.tgt)
-
 
 @dataclass
 class Inputs:
     """Data and models, which are read once however many plans use them."""
 
     revisions: Mapping[str, str]  # that the output has recorded for hub models
+    free_memory: int | None = None  # of a worker, as the output has recorded it
+    awaits_memory: bool = False  # whether a plan has had to guess that
+    _footprints: dict[object, Footprint] = field(default_factory=dict)
     _domains: dict[Domain, Domain] = field(default_factory=dict)
     _glossaries: dict[object, Bitext] = field(default_factory=dict)
     _models: dict[object, Pretrained] = field(default_factory=dict)
 
     @classmethod
     def for_output(cls, output: Location) -> Inputs:
-        return cls(Manifest.open(output).revisions)
+        manifest = Manifest.open(output)
+        return cls(manifest.revisions, manifest.free_memory)
+
+    def train_defaults(self, model: Pretrained, src: str, tgt: str) -> TrainDefaults:
+        def free_memory() -> int | None:
+            self.awaits_memory = self.free_memory is None
+            return self.free_memory
+
+        if (key := (model.name, src, tgt)) not in self._footprints:
+            self._footprints[key] = Footprint(model.found, src, tgt)
+        return TrainDefaults(self._footprints[key], free_memory)
 
     def model(self, name: str, directions: Directions) -> Pretrained:
         if (key := (name, *directions)) not in self._models:
@@ -104,12 +115,11 @@ def plan_job(job: Job, inputs: Inputs | None = None) -> Plan:
         f"methods, seeds and orders multiply to {count:,}; a job takes {MAX_RUNS:,}.",
     )
     require(
-        job.eval.baseline in (None, *job.methods, *job.variants),
-        f"eval.baseline is {job.eval.baseline}, but the job runs only "
-        f"{', '.join([*job.methods, *job.variants])}.",
+        job.eval.baseline in (None, *job.titles),
+        f"eval.baseline is {job.eval.baseline}, but the job runs only {', '.join(job.titles)}.",
     )
     runs = [run for title, each in jobs for run in planner.runs(title, each)]
-    return Plan(job, runs, planner.models, planner.domains)
+    return Plan(job, runs, planner.models, planner.domains, planner.defaults.footprint)
 
 
 class _Planner:
@@ -119,6 +129,7 @@ class _Planner:
         self.domains = domains = inputs.reused(domains_of(job, self._earlier))
         self.orders = orders_of(job, domains.new)
         self.models = {"model": inputs.model(job.model, [(job.src, job.tgt), *domains.directions])}
+        self.defaults = inputs.train_defaults(self.models["model"], job.src, job.tgt)
         self._scored = [
             (split, domain, domain.scored(split).head(job.eval.limit))
             for split in job.eval.splits
@@ -149,9 +160,8 @@ class _Planner:
             require(len(self.orders) == 1, "knn.after needs a job with one order.")
             trained = self._method(first, first.name, job)
             start = cast(SequentialMethod, trained).after(self.orders[0])
-        return kind(
-            title, job, self.domains, start, base, self._reverse, bool(self._earlier), inherited
-        )
+        shared = self.domains, start, base, self._reverse, self.defaults
+        return kind(title, job, *shared, bool(self._earlier), inherited)
 
     def _reverse(self) -> Pretrained:
         directions = [(each.src, each.tgt) for each in self.domains.flat(self.domains.new)]

@@ -1,12 +1,14 @@
 """Rows of results.jsonl and dropped.jsonl, and the records of a job's systems."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 from adaptmt.data.glossary_file import write_terms
 from adaptmt.data.text import Bitext, Text
+from adaptmt.methods.shared.cleaning import Cleaning
 from adaptmt.methods.shared.domains import JobDomains
-from adaptmt.methods.shared.stage import MODEL
+from adaptmt.methods.shared.stage import MODEL, Stage
 from adaptmt.methods.shared.system import Pretrained
 from adaptmt.methods.shared.translation import HYPOTHESES
 from adaptmt.runs.records import TEXTS, Row, SystemRecord
@@ -52,6 +54,12 @@ def rows_of(run: Run, store: ArtifactStore) -> list[Row]:
     """Return a row for each of a run's scores that is finished."""
     systems, rows = {x.stage: x.model_dump(mode="json") for x in systems_of(run, store)}, []
     variant_of = None if run.method == run.job.method.name else run.job.method.name
+    weights = ((stage, system.weights) for stage, system in run.systems.items())
+    kept_steps = {
+        stage: store.summary(each).get("kept_step")
+        for stage, each in weights
+        if isinstance(each, Stage) and store.is_done(each)
+    }
     for each in sorted(run.measurements, key=lambda each: each.stage):
         translation = each.score.translation
         if store.is_done(each.score) and store.is_done(translation):
@@ -59,6 +67,7 @@ def rows_of(run: Run, store: ArtifactStore) -> list[Row]:
                 {"method": run.method, "variant_of": variant_of}
                 | {key: systems[each.stage][key] for key in REPEATED}
                 | {"domain": each.domain, "general": each.is_general, "split": each.split}
+                | {"kept_step": kept_steps.get(each.stage)}
                 | store.summary(each.score)
                 | {name: store.summary(translation)[name] for name in COUNTS}
                 | {"hypotheses": f"{STEPS}/{translation.name}/{HYPOTHESES}"}
@@ -91,10 +100,16 @@ def dropped_rows(domains: JobDomains, steps: Iterable[Step], store: ArtifactStor
         for reason, count in reasons.items()
     ]
     for step in steps:
-        where = {"domain": None, "text": step.label, "step": step.name}
+        where: Row = {"domain": None, "text": step.label, "step": step.name}
         rows += [
             where | {"reason": x, "count": y} for x, y in left_out(store.summary(step)).items()
         ]
+        if isinstance(step, Cleaning) and (bad := step.bad_pairs(store)):
+            places = defaultdict[str, list[str]](list)
+            for pair, place in step.domain.files.places_of(bad):
+                places[bad[pair]].append(place)
+            where |= {"domain": step.domain.name, "text": "train"}
+            rows += [where | {"reason": x, "count": len(y), "lines": y} for x, y in places.items()]
     return rows
 
 

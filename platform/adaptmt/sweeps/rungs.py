@@ -22,9 +22,9 @@ def part_way(run: Run, shared: Collection[str], share: float) -> Run:
     position = share * len(stages)
     before = math.ceil(position - 1e-9) - 1
     number, stage = stages[before]
-    steps = max(round((position - before) * stage.train.steps), 1)
-    label = f"{stage.label} to step {steps}"
-    weights = stage if steps == stage.train.steps else Pause(stage, steps, label=label)
+    own_share = round(position - before, 6)
+    label = f"{stage.label} to {own_share:.0%}"
+    weights = stage if own_share == 1 else Pause(stage, own_share, label=label)
 
     def measured(last: Measurement) -> Measurement:
         system, name = last.score.translation.system, f"{last.domain} dev, {label}"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.runs.outcomes import mean_over_domains
@@ -13,6 +14,7 @@ from adaptmt.tracking.runs import Points
 from adaptmt.workflow.artifacts import ArtifactStore
 
 KNN_MEASURES = "keys", "tau", "lambda", "perplexity"
+STAGE_MEASURES = "learning_rate", "warmup_steps", "batch_tokens", "epochs", "kept_step"
 
 
 def safe_name(name: str) -> str:
@@ -40,9 +42,13 @@ def points_of(run: Run, rows: list[Row], store: ArtifactStore) -> Points:
     for number, system in run.systems.items():
         stage = system.weights
         if isinstance(stage, Stage) and stage is not previous and store.is_done(stage):
-            for step, losses in enumerate(stage.losses(store), first):
+            history, known = stage.losses(store), asdict(stage.train) | store.summary(stage)
+            points |= {
+                (f"train/{x}", number): known[x] for x in STAGE_MEASURES if known.get(x) is not None
+            }
+            for step, losses in enumerate(history, first):
                 points |= {(f"loss/{name}", step): value for name, value in losses.items()}
-            first, previous = first + stage.train.steps, stage
+            first, previous = first + len(history), stage
         if system.datastore and store.is_done(system.datastore):
             fitted = store.summary(system.datastore)
             points |= {(f"knn/{x}", number): fitted[x] for x in KNN_MEASURES if x in fitted}

@@ -30,6 +30,10 @@ class Batches:
         self._bounds = batch_bounds(np.sort(self._lengths)[::-1], settings.batch_tokens)
         self._epochs: dict[int, tuple[Indexes, Indexes]] = {}
 
+    @property
+    def steps_an_epoch(self) -> float:
+        return (len(self._bounds) - 1) / self.settings.batches_per_step
+
     def draw(self, step: int) -> list[list[Example]]:
         return [[self.examples[index] for index in batch] for batch in self.indexes(step)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from adaptmt.storage.files import atomic
 from adaptmt.storage.location import Location
@@ -19,22 +19,33 @@ log = logging.getLogger(__name__)
 
 
 def save(
-    file: Location, network: nn.Module, optimizer: torch.optim.Optimizer, history: History
+    file: Location,
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    history: History,
+    best: list[Tensor],
 ) -> None:
+    """`best` holds the weights of the best check so far, if the stage stops early."""
     # Given a path, torch would not say why a write failed.
     with atomic(file.local) as draft, draft.open("wb") as writer:
-        torch.save([network.state_dict(), optimizer.state_dict(), history], writer)
+        torch.save([network.state_dict(), optimizer.state_dict(), history, *best], writer)
     file.upload()
 
 
 def restore(
-    file: Location, network: nn.Module, optimizer: torch.optim.Optimizer, most: int
+    file: Location,
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    best: list[Tensor],
+    most: int,
 ) -> History:
     """Load the checkpoint, if there is a sound one of at most `most` steps, and return those."""
     try:
         if not (exists(path := file.fetch()) and _is_sound(path)):
             return []
-        weights, moments, history = torch.load(path, map_location="cpu", weights_only=True)
+        weights, moments, history, *stored_best = torch.load(
+            path, map_location="cpu", weights_only=True
+        )
     except (OSError, RuntimeError, pickle.UnpicklingError) as error:
         # Starting again would overwrite a checkpoint that the next try may well read.
         raise OSError(f"cannot read the checkpoint {file}: {error}") from None
@@ -42,6 +53,7 @@ def restore(
         return []
     network.load_state_dict(weights)
     optimizer.load_state_dict(moments)
+    best[:] = stored_best
     return history
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -15,7 +16,10 @@ from adaptmt.errors import require
 from adaptmt.models.network import Network
 from adaptmt.storage.location import Location
 from adaptmt.training import checkpoints
+from adaptmt.training.averaging import RECENCY, add_to_mean, swap_with_mean
+from adaptmt.training.dev import rank_and_workers
 from adaptmt.training.settings import TrainSettings
+from adaptmt.training.stopping import EarlyStopping, set_weights, weights_of
 from adaptmt.training.terms import Objective, Term
 
 
@@ -32,12 +36,6 @@ class SummedLoss(nn.Module):
         return {"total": total} | {name: loss.value.detach() for name, loss in found.items()}
 
 
-def rank_and_workers() -> tuple[int, int]:
-    if distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
-
-
 def train(
     network: Network,
     objective: Objective,
@@ -46,56 +44,82 @@ def train(
     checkpoint: Location,
     on_step: Callable[[checkpoints.History], None] = lambda history: None,
     pause_at: int | None = None,
+    stopping: EarlyStopping | None = None,
 ) -> checkpoints.History:
     """Train in place, from the checkpoint if there is one, and return each step's losses.
 
-    A pause leaves a checkpoint, from which a later call goes on as if there had been none.
+    It runs for `settings.steps`, or else until `stopping` ends it, with the best weights that it
+    has checked. A pause leaves a checkpoint, from which a later call goes on as if there had been
+    none.
     """
-    last = pause_at or settings.steps
+    last = pause_at or settings.steps or sys.maxsize
     rank, workers = rank_and_workers()
     require(workers <= settings.batches_per_step, "there are more workers than batches in a step.")
     if settings.dropout is not None:
         network.set_dropout(settings.dropout)
     optimizer = torch.optim.Adam(network.parameters(), betas=settings.adam_betas, fused=True)
-    history = checkpoints.restore(checkpoint, network, optimizer, last)
+    best = weights_of(network) if stopping else []
+    history = checkpoints.restore(checkpoint, network, optimizer, best, last)
     loss: nn.Module = SummedLoss(network, objective.terms).train()
     if workers > 1:
         _require_same_step(len(history), network.device)
         # Every worker has loaded the same weights, so none need to be sent.
         loss = DistributedDataParallel(loss, gradient_as_bucket_view=True, init_sync=False)
+    averaged_steps = round(objective.averaged * (settings.steps or 0))
+
+    def has_stopped() -> bool:
+        return stopping is not None and stopping.is_over(history)
 
     saved_at = time.monotonic()
-    for step in range(len(history), last):
-        row = _backpropagate(loss, network.device, settings, seed, step)
-        gradients = [p.grad for p in network.parameters() if p.grad is not None]
-        norm = nn.utils.get_total_norm(gradients)
-        require(
-            math.isfinite(row["total"] + float(norm)),
-            f"the loss is not finite at step {step + 1}. Try a lower train.learning_rate.",
-        )
-        nn.utils.clip_grads_with_norm_(network.parameters(), settings.max_gradient_norm, norm)
-        optimizer.param_groups[0]["lr"] = settings.rate_at(step)
-        optimizer.step()
-        optimizer.zero_grad()
+    while (step := len(history)) < last and not has_stopped():
+        history.append(_backpropagate(loss, network.device, settings, seed, step))
+        _update(network, optimizer, settings, history)
         objective.after_step()
-        if (count := step + 1 - settings.steps + objective.averaged_steps) > 0:
-            _add_to_mean(optimizer, count)
-        history.append(row)
+        if stopping:
+            add_to_mean(optimizer, len(history), RECENCY)
+            if len(history) % stopping.interval == 0:
+                swap_with_mean(optimizer)
+                history[-1] |= stopping.validation.check(network)
+                if stopping.best_step(history) == len(history):
+                    best = weights_of(network)
+                swap_with_mean(optimizer)
+        elif settings.steps and (count := len(history) - settings.steps + averaged_steps) > 0:
+            add_to_mean(optimizer, count)
         if rank == 0:
             is_due = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes
-            if is_due or len(history) == pause_at:
-                checkpoints.save(checkpoint, network, optimizer, history)
+            if is_due or len(history) == pause_at or (pause_at and has_stopped()):
+                checkpoints.save(checkpoint, network, optimizer, history, best)
                 saved_at = time.monotonic()
             on_step(history)
-    if objective.averaged_steps and not pause_at:
-        for weight, state in optimizer.state.items():
-            weight.detach().copy_(state["mean"])
+    if stopping and has_stopped():
+        stopping.require_no_divergence(history)
+        set_weights(network, best)
+    elif stopping or (averaged_steps and not pause_at):
+        swap_with_mean(optimizer)
     require(
         all(weight.isfinite().all() for weight in network.parameters()),
-        f"the weights are not finite after step {last}. Try a lower train.learning_rate.",
+        f"the weights are not finite after step {len(history)}. Try a lower train.learning_rate.",
     )
     network.eval()
     return history
+
+
+def _update(
+    network: Network,
+    optimizer: torch.optim.Optimizer,
+    settings: TrainSettings,
+    history: checkpoints.History,
+) -> None:
+    """Apply the gradient of the history's last step."""
+    norm = nn.utils.get_total_norm([p.grad for p in network.parameters() if p.grad is not None])
+    require(
+        math.isfinite(history[-1]["total"] + float(norm)),
+        f"the loss is not finite at step {len(history)}. Try a lower train.learning_rate.",
+    )
+    nn.utils.clip_grads_with_norm_(network.parameters(), settings.max_gradient_norm, norm)
+    optimizer.param_groups[0]["lr"] = settings.rate_at(len(history) - 1)
+    optimizer.step()
+    optimizer.zero_grad()
 
 
 def _require_same_step(step: int, device: torch.device) -> None:
@@ -104,15 +128,6 @@ def _require_same_step(step: int, device: torch.device) -> None:
     distributed.all_reduce(bounds, distributed.ReduceOp.MAX)
     if bounds.sum():
         raise RuntimeError("the workers of a stage read different checkpoints")
-
-
-def _add_to_mean(optimizer: torch.optim.Optimizer, count: int) -> None:
-    """The running mean lies in the optimiser's state, and so is in every checkpoint."""
-    for weight, state in optimizer.state.items():
-        if count == 1:
-            state["mean"] = weight.detach().clone()
-        else:
-            state["mean"].lerp_(weight.detach(), 1 / count)
 
 
 def _backpropagate(

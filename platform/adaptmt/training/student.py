@@ -4,10 +4,11 @@ Until that step the student is its own teacher, and its weights are the ones to 
 checkpoint is loaded only afterwards, so this holds for a resumed stage too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
-from torch import nn
+from torch import Tensor, nn
 
 from adaptmt.decoding.precision import compute_dtype
 from adaptmt.errors import require
@@ -15,7 +16,14 @@ from adaptmt.models.batch import Example
 from adaptmt.models.model import Model
 from adaptmt.models.network import frozen_copy
 from adaptmt.training.batches import Batches, OldBatches
+from adaptmt.training.dev import DevSet
 from adaptmt.training.terms import Objective, Supervised
+
+# Sentences of all the old domains, and of each one, and the most that a domain gives up.
+HELD_OUT, MIN_HELD_OUT, HELD_OUT_SHARE = 100, 20, 0.2
+
+# From logits and their sentences' places among the old domains, the loss of each target token.
+OldLosses = Callable[[Tensor, list[tuple[int, int]]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -37,4 +45,24 @@ class Student:
         model.add_adapters(size, self.batches.seed, encoder_only)
 
     def old_batches(self, domains: Sequence[Sequence[Example]], ratio: float) -> OldBatches:
-        return OldBatches(domains, ratio, self.batches.settings, self.batches.seed)
+        """Return batches of the old domains, without what `old_dev` holds out."""
+        learnt = [each[: self._learnt(each, len(domains))] for each in domains]
+        return OldBatches(learnt, ratio, self.batches.settings, self.batches.seed)
+
+    def old_dev(
+        self, domains: Sequence[Sequence[Example]], losses: OldLosses | None = None
+    ) -> list[DevSet]:
+        """Return the last few sentences of each old domain, if the stage stops early."""
+
+        def held_out(domain: int, first: int) -> DevSet:
+            def by_token(logits: Tensor, batch: list[int]) -> Tensor:
+                return cast(OldLosses, losses)(logits, [(domain, first + each) for each in batch])
+
+            return DevSet(domains[domain][first:], losses and by_token)
+
+        found = (held_out(n, self._learnt(x, len(domains))) for n, x in enumerate(domains))
+        return [each for each in found if each.examples]
+
+    def _learnt(self, examples: Sequence[Example], domains: int) -> int:
+        held_out = min(int(HELD_OUT_SHARE * len(examples)), max(HELD_OUT // domains, MIN_HELD_OUT))
+        return len(examples) - held_out * self.batches.settings.stops_early

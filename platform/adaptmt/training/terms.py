@@ -15,6 +15,7 @@ from adaptmt.models.batch import Example, sent_to
 from adaptmt.models.network import Network
 from adaptmt.training import losses
 from adaptmt.training.batches import Batches
+from adaptmt.training.dev import DevSet
 
 
 class Loss(NamedTuple):
@@ -31,7 +32,8 @@ class Term(Protocol):
 class Objective:
     terms: Sequence[Term]
     after_step: Callable[[], None] = lambda: None
-    averaged_steps: int = 0  # the result is the mean of the weights after these last steps
+    averaged: float = 0.0  # a stage of fixed length ends with the mean of this last share of it
+    old_dev: Sequence[DevSet] = ()  # of each old domain, for a stage that stops early
 
 
 @dataclass

@@ -17,10 +17,11 @@ class JobDomains:
     by_name: dict[str, list[Domain]]  # each in its directions
     known: Order
     general: Domain | None
+    updated: Order = ()  # known domains that have new training pairs
 
     @property
     def new(self) -> list[str]:
-        return [name for name in self.by_name if name not in self.known]
+        return [name for name in self.by_name if name not in self.known or name in self.updated]
 
     @property
     def directions(self) -> list[tuple[str, str]]:
@@ -35,6 +36,7 @@ class JobDomains:
 
     def scored(self, split: str) -> list[Domain]:
         """New domains need references. The others are scored if they have some."""
-        known = [each for each in self.flat(self.known) if each.has_references(split)]
+        others = (name for name in self.by_name if name not in self.new)
+        known = [each for each in self.flat(others) if each.has_references(split)]
         general = [self.general] if self.general and self.general.has_references(split) else []
         return [*known, *self.flat(self.new), *general]

@@ -21,7 +21,8 @@ class Footprint:
 
     def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
         self._source, self._tokenizer = source, Tokenizer(source, src, tgt)
-        self.width: int = self._tokenizer.config.d_model
+        self.config = self._tokenizer.config
+        self.width: int = self.config.d_model
         self._counted: dict[str, float] = {}
 
     def of(self, step: Step) -> int:
@@ -40,7 +41,7 @@ class Footprint:
         from transformers import AutoModelForSeq2SeqLM
 
         with torch.device("meta"):
-            return AutoModelForSeq2SeqLM.from_config(self._tokenizer.config).num_parameters()
+            return AutoModelForSeq2SeqLM.from_config(self.config).num_parameters()
 
     @cached_property
     def model_bytes(self) -> int:

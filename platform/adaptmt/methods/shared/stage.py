@@ -1,49 +1,26 @@
 """The step that trains a stage."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar
-
-import torch
+from typing import ClassVar
 
 from adaptmt.data.text import Corpus
-from adaptmt.decoding.precision import default_device
-from adaptmt.errors import AdaptmtError
-from adaptmt.methods.shared.engine import forget_loaded
+from adaptmt.methods.shared.cleaning import Cleaning, cleaned
 from adaptmt.methods.shared.footprint import Footprint
+from adaptmt.methods.shared.stage_training import LOSSES, MakeObjective, StageTraining
 from adaptmt.methods.shared.system import Weights, float_precision
-from adaptmt.models.batch import Example
-from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
-from adaptmt.models.tokenizer import Tokenizer
-from adaptmt.storage.files import read_json_lines, write_json_lines
-from adaptmt.storage.location import Location
-from adaptmt.training import loop
-from adaptmt.training.batches import Batches
+from adaptmt.storage.files import read_json_lines
 from adaptmt.training.checkpoints import History
-from adaptmt.training.dataset import CompressedCorpus, Dataset
+from adaptmt.training.dataset import CompressedCorpus
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.student import Student
-from adaptmt.training.terms import Objective
-from adaptmt.translation.masks import masking
 from adaptmt.workflow.artifacts import SCRATCH, ArtifactStore
 from adaptmt.workflow.step import Step
-from adaptmt.workflow.task import Task, report_progress
+from adaptmt.workflow.task import Task
 
-MODEL, LOSSES = "model", "losses.jsonl"
+MODEL = "model"
 LOSS_ROW_BYTES = 100
-
-MakeObjective = Callable[[Student], Objective]  # picklable, since it runs on the workers
-
-
-def examples_of(corpora: Sequence[Corpus], tokenizer: Tokenizer) -> list[Example]:
-    """Return a few pairs as a stage would train on them."""
-    turned = [(tokenizer.turned(src, tgt), pairs) for src, tgt, pairs in corpora]
-    return [x for each, pairs in turned for x in each.examples(map(masking(each), pairs))]
 
 
 class ModelStep(Step):
@@ -64,13 +41,22 @@ class Stage(ModelStep):
     version = 2
     trains = True
     method: ClassVar[str] = "finetune"
-    checkpoint_copies: ClassVar[int] = 3  # of the weights, with Adam's two moments
+    averages: ClassVar[bool] = False  # even with a fixed length
 
     parent: Weights
     corpora: tuple[Corpus, ...]
     temperature: float  # with which several corpora are mixed
     train: TrainSettings
     seed: int
+    cleanings: tuple[Cleaning, ...] | None = None
+    # A stage that stops early chooses its weights on `dev`. Any other is only checked, on `probe`.
+    dev: tuple[Corpus, ...] | None = None
+    probe: tuple[Corpus, ...] = field(default=(), compare=False)
+
+    @property
+    def checkpoint_copies(self) -> int:
+        """Beside the weights lie Adam's two moments, and maybe the mean and the best so far."""
+        return 5 if self.train.stops_early else 3 + self.averages
 
     @property
     def prefix(self) -> str:
@@ -86,22 +72,25 @@ class Stage(ModelStep):
     def losses(self, store: ArtifactStore) -> History:
         return read_json_lines(store.file(self, LOSSES))
 
-    def tasks(self, store: ArtifactStore, pause_at: int | None = None) -> list[Task]:
-        work = _Training(
+    def tasks(self, store: ArtifactStore, pause_at: float | None = None) -> list[Task]:
+        dev = self.dev or self.probe
+        work = StageTraining(
             self.parent.source(store),
             self.origin,
-            tuple(map(CompressedCorpus.of, self.corpora)),
+            tuple(map(CompressedCorpus.of, cleaned(self.corpora, self.cleanings or (), store))),
+            cleaned(dev, self.cleanings or (), store) or dev,
             self.temperature,
             replace(self.train, precision=float_precision(self.train.precision, store)),
             self.seed,
             self.objective(store),
             store.location(self) / SCRATCH / "checkpoint.pt",
             pause_at,
+            self.label,
         )
         return [Task(work, MODEL, (LOSSES,), self.train.batches_per_step)]
 
     def estimated_bytes(self, footprint: Footprint) -> float:
-        return footprint.model_bytes + LOSS_ROW_BYTES * self.train.steps
+        return footprint.model_bytes + LOSS_ROW_BYTES * (self.train.steps or 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +101,7 @@ class Pause(ModelStep):
     trains = True
 
     stage: Stage
-    steps: int
+    share: float  # of its steps, or of the usual number if it stops early
 
     @cached_property
     def inputs(self) -> list[Step]:
@@ -127,59 +116,4 @@ class Pause(ModelStep):
         return self.stage.lease  # they share a checkpoint
 
     def tasks(self, store: ArtifactStore) -> list[Task]:
-        return self.stage.tasks(store, self.steps)
-
-
-@dataclass(frozen=True)
-class _Training:
-    """A stage without the graph behind it, which workers have no use for."""
-
-    parent: ModelSource
-    origin: str
-    corpora: tuple[CompressedCorpus, ...]
-    temperature: float
-    settings: TrainSettings
-    seed: int
-    objective: MakeObjective
-    checkpoint: Location
-    pause_at: int | None
-
-    def __call__(self, target: Path) -> dict[str, Any]:
-        """Every worker of the process group runs this, and the first one writes the result."""
-        report_progress.get()(0, "loading the model, and tokenising any new text")
-        forget_loaded()
-        model = Model(self.parent, self.corpora[0].src, self.corpora[0].tgt)
-        dataset = Dataset(
-            self.corpora, model.tokenizer, self.origin, self.temperature, self.seed, masking
-        )
-        try:
-            history, pace = self._train(Student(model, Batches(dataset, self.settings, self.seed)))
-        except torch.OutOfMemoryError:
-            raise AdaptmtError(
-                "a GPU ran out of memory in training. Halve train.batch_tokens, and double "
-                "train.batches_per_step."
-            ) from None
-        rank, workers = loop.rank_and_workers()
-        if rank == 0:
-            write_json_lines(target.with_name(LOSSES), history)
-            model.save(target)
-        # A resumed stage is counted at the pace of the steps that it had left.
-        seconds = {"workers": workers, "worker_seconds": workers * pace * len(history)}
-        return {"pairs": dataset.pairs, "too_long": dataset.too_long} | seconds
-
-    def _train(self, student: Student) -> tuple[History, float]:
-        """Return the losses, and the seconds that a step took."""
-        network = student.model.network.to(default_device())
-        objective, last = self.objective(student), self.pause_at or self.settings.steps
-        started, timed, pace = time.monotonic(), 0, 0.0
-
-        def on_step(history: History) -> None:
-            nonlocal timed, pace
-            done, pace = len(history), (time.monotonic() - started) / (timed := timed + 1)
-            loss, left = history[-1]["total"], timedelta(seconds=round(pace * (last - done)))
-            report_progress.get()(done, f"step {done:,} of {last:,}, loss {loss:.2f}, {left} left")
-
-        history = loop.train(
-            network, objective, self.settings, self.seed, self.checkpoint, on_step, self.pause_at
-        )
-        return history, pace
+        return self.stage.tasks(store, self.share)

@@ -1,17 +1,22 @@
 """What the methods that train have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from adaptmt.data.text import Corpus
+from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
-from adaptmt.methods.method import BufferStep, Method, Schedule
+from adaptmt.methods.method import BufferStep, JobSettings, Method, Schedule
+from adaptmt.methods.shared.cleaning import Cleaning
 from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.system import System, Weights
+from adaptmt.training.settings import TrainSection
+
+MIN_DEV_PAIRS, MAX_DEV_PAIRS = 100, 2000  # in a check, which grows with the training pairs
 
 Samples = tuple[tuple[Corpus, ...], ...]  # some pairs of each domain, in its directions
 
@@ -26,19 +31,72 @@ class JointSettings:
         require(self.temperature >= 1, "temperature must be at least 1")
 
 
+def in_fixed_order(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
+    return tuple(sorted(corpora, key=lambda each: (each.src, each.tgt, each.pairs.sources.digest)))
+
+
 class TrainingMethod(Method):
+    @classmethod
+    def learns_from_dev(cls, job: JobSettings) -> bool:
+        return cls.uses_dev or job.train.stops_early
+
     def stage[Kind: Stage](
-        self, kind: type[Kind], parent: Weights, names: Order, split: str = "train", **own: Any
+        self,
+        kind: type[Kind],
+        parent: Weights,
+        names: Order,
+        train: TrainSection | None = None,
+        old: Order = (),
+        **own: Any,
     ) -> Kind:
-        """Make a stage on these domains, whose order makes no difference."""
-        corpora = [Corpus(x.src, x.tgt, getattr(x, split)) for x in self.domains.flat(names)]
-        corpora.sort(key=lambda each: (each.src, each.tgt, each.pairs.sources.digest))
+        """Make a stage on these domains, whose order makes no difference.
+
+        `old` names any further domains whose training pairs it uses.
+        """
+        train, domains = train or self.job.train, self.domains.flat(names)
+        size = max(MIN_DEV_PAIRS, min(sum(len(x.train) for x in domains) // 8, MAX_DEV_PAIRS))
+        size = max(size // len(domains), MIN_DEV_PAIRS // 2)
+        corpora = in_fixed_order(
+            Corpus(x.src, x.tgt, x.train_and_dev[0] if train.stops_early else x.train)
+            for x in domains
+        )
+        dev = in_fixed_order(Corpus(x.src, x.tgt, x.train_and_dev[1].head(size)) for x in domains)
         usual: dict[str, Any] = {
-            "temperature": self.job.section(JointSettings).temperature if corpora[1:] else 1.0,
-            "train": self.job.train,
+            "dev" if train.stops_early else "probe": dev,
+            "cleanings": self._cleanings((*names, *old)) if train.clean else None,
             "label": f"{Stage.method if kind is Stage else self.title} {' + '.join(names)}",
         }
-        return kind(parent=parent, corpora=tuple(corpora), seed=self.job.seed, **usual | own)
+        return self.stage_on(kind, parent, corpora, train, **usual | own)
+
+    def stage_on[Kind: Stage](
+        self,
+        kind: type[Kind],
+        parent: Weights,
+        corpora: tuple[Corpus, ...],
+        train: TrainSection,
+        **own: Any,
+    ) -> Kind:
+        return kind(
+            parent=parent,
+            corpora=corpora,
+            temperature=self.job.section(JointSettings).temperature if corpora[1:] else 1.0,
+            train=self.defaults.resolve(train, corpora),
+            seed=self.job.seed,
+            **own,
+        )
+
+    def _cleanings(self, names: Order) -> tuple[Cleaning, ...]:
+        """The pretrained model judges, so that all methods, orders and seeds share the step."""
+        found = (
+            Cleaning(
+                System(self.pretrained.weights, x.src, x.tgt, DecodeSettings()),
+                x.train,
+                x,
+                label=x.name,
+            )
+            for x in self.domains.flat(names)
+        )
+        return tuple(sorted(found, key=lambda each: each.name))
 
     def sample(self, name: str, split: str, size: int) -> tuple[Corpus, ...]:
         """Return so many random pairs of a domain, divided among its directions."""
@@ -93,7 +151,8 @@ class AllDomainsMethod(TrainingMethod):
         for order in first_by_set.values():
             whole = (*self.domains.known, *order)
             names = whole if self.is_continuing else order  # or the model has learnt the known ones
-            yield Schedule(whole, {len(whole): self.with_weights(self.model_for(names))})
+            model = self.model_for(tuple(dict.fromkeys(names)))
+            yield Schedule(whole, {len(whole): self.with_weights(model)})
 
 
 @dataclass(frozen=True)
@@ -101,7 +160,8 @@ class Position:
     """Where a stage stands in its run."""
 
     teacher: System  # the one before it
-    old: Order  # the domains that the teacher has learnt, with the known ones
+    learnt: Order  # the job's own domains that the teacher has learnt
+    old: Order  # those and the known ones, but not the new domain if it is learnt again
     new: str
 
 
@@ -124,7 +184,9 @@ class SequentialMethod(TrainingMethod):
     def after(self, learnt: Order) -> System:
         """Return the system that has learnt these new domains, one after another."""
         if learnt not in self._systems:
-            at = Position(self.after(learnt[:-1]), (*self.domains.known, *learnt[:-1]), learnt[-1])
+            earlier, new = learnt[:-1], learnt[-1]
+            old = tuple(x for x in dict.fromkeys((*self.domains.known, *earlier)) if x != new)
+            at = Position(self.after(earlier), earlier, old, new)
             stage = self.own_stage(at) or self.next_stage(Stage, at)
             self._systems[learnt] = self.with_weights(stage)
         return self._systems[learnt]

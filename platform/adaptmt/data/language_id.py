@@ -1,4 +1,6 @@
-"""Whether a pair's sides are the wrong way round."""
+"""Whether a pair's sides are the wrong way round, or a text is in another language."""
+
+from functools import cache
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -6,13 +8,30 @@ from adaptmt.data.locales import plain
 
 ALL_OF_THE_FIRST, THEN_EVERY = 20_000, 101  # a prime, so that no period in the data hides from it
 MARGIN = 5.0  # nats by which each side must prefer the other's language
+FOREIGN_MARGIN = 20.0  # nats by which a text must prefer any other language to its own
 MOST_CHARACTERS = 200
 ALIASES = {"nb": "no", "fil": "tl", "iw": "he"}
 
 
+def is_foreign(text: str, language: str) -> bool:
+    """Tell whether a text is clearly not in a language. It never is if that cannot be told."""
+    ranked = _all_languages().rank(text[:MOST_CHARACTERS])
+    best = ranked[0][1]
+    return best - dict(reversed(ranked)).get(_label(language), best) > FOREIGN_MARGIN
+
+
+@cache
+def _all_languages() -> LanguageIdentifier:
+    return LanguageIdentifier.from_model_file(MODEL_FILE)
+
+
+def _label(code: str) -> str:
+    return ALIASES.get(plain(code), plain(code))
+
+
 class SwapCheck:
     def __init__(self, src: str, tgt: str) -> None:
-        self._languages = [ALIASES.get(each, each) for each in (plain(src), plain(tgt))]
+        self._languages = [_label(src), _label(tgt)]
         self._identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
         self._is_able = len(set(self._languages) & set(self._identifier.nb_classes)) == 2
         if self._is_able:

@@ -1,0 +1,113 @@
+"""Deciding on dev when a stage ends, which weights it keeps, and whether it has done harm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from adaptmt.errors import require
+from adaptmt.models.network import Network
+from adaptmt.training.checkpoints import History
+from adaptmt.training.dev import DevSet, Measured, measure
+from adaptmt.training.settings import TrainSettings
+
+# The keys that a check adds to its step's row of losses.
+DEV, OLD_DEV, ACCURACY = "dev", "old_dev", "dev_accuracy"
+CHECKS_AN_EPOCH, MIN_INTERVAL, MAX_INTERVAL = 3, 5, 500
+MIN_GAIN = 0.002  # nats a token
+MAX_EPOCHS = 100
+DIVERGED = 2.0  # times the dev loss at the start
+STANDARD_ERRORS = 3.0
+
+
+@dataclass
+class Validation:
+    """Dev sets of the domains that a stage learns, and what it may see of the old ones."""
+
+    new: Sequence[DevSet]
+    old: Sequence[DevSet]
+    settings: TrainSettings
+
+    def begin(self, network: Network) -> None:
+        self._first = self._measured(network, self.new)
+        self.start = self._row(self._first, self._measured(network, self.old))
+
+    def check(self, network: Network) -> dict[str, float]:
+        self._last = self._measured(network, self.new)
+        return self._row(self._last, self._measured(network, self.old))
+
+    def require_no_worse(self, network: Network) -> dict[str, float]:
+        """Check the end of a stage of fixed length.
+
+        The loss would blame a model that is too sure of itself, but translates well. So it is worse
+        only if its share of right tokens has fallen by more than chance explains.
+        """
+        row, pairs = self.check(network), zip(self._first, self._last, strict=True)
+        gains = torch.cat([after.right_tokens - before.right_tokens for before, after in pairs])
+        is_worse = gains.sum() < -STANDARD_ERRORS * gains.norm()
+        require(
+            self.settings.allow_worse or not is_worse,
+            f"the stage ends below where it began: its share of right tokens on dev fell from "
+            f"{self.start[ACCURACY]:.0%} to {row[ACCURACY]:.0%}. Lower train.learning_rate, or "
+            "leave out train.steps and train.epochs so that it ends by itself. To keep such a "
+            "model, set train.allow_worse=true.",
+        )
+        return row
+
+    def _measured(self, network: Network, sets: Sequence[DevSet]) -> list[Measured]:
+        return [measure(network, each, self.settings) for each in sets]
+
+    def _row(self, new: list[Measured], old: list[Measured]) -> dict[str, float]:
+        row = {DEV: fmean(x.loss for x in new), ACCURACY: fmean(x.accuracy for x in new)}
+        return row | ({OLD_DEV: fmean(each.loss for each in old)} if old else {})
+
+
+class EarlyStopping:
+    """All that it decides follows from the history, so a resumed stage decides the same."""
+
+    def __init__(self, validation: Validation, steps_an_epoch: float) -> None:
+        self.validation, self._settings = validation, validation.settings
+        interval = round(steps_an_epoch / CHECKS_AN_EPOCH)
+        self.interval = min(max(interval, MIN_INTERVAL), MAX_INTERVAL)
+        self._most_steps = MAX_EPOCHS * max(steps_an_epoch, self.interval)
+
+    def best_step(self, history: History) -> int:
+        """Return the step whose weights are kept, which is 0 if no check has beaten the start."""
+        best, least = 0, _criterion(self.validation.start)
+        for step in range(self.interval, len(history) + 1, self.interval):
+            if (loss := _criterion(history[step - 1])) < least - MIN_GAIN:
+                best, least = step, loss
+        return best
+
+    def is_over(self, history: History) -> bool:
+        if not history or len(history) % self.interval:
+            return False
+        # The first steps often do harm before they do good.
+        idle = len(history) - max(self.best_step(history), self._settings.warmup_steps)
+        return idle >= self._settings.patience * self.interval or len(history) >= self._most_steps
+
+    def require_no_divergence(self, history: History) -> None:
+        first, last = self.validation.start[DEV], history[-1][DEV]
+        require(
+            self._settings.allow_worse or self.best_step(history) > 0 or last < DIVERGED * first,
+            f"the stage diverged: its dev loss rose from {first:.2f} to {last:.2f} in "
+            f"{len(history):,} steps. Try a lower train.learning_rate.",
+        )
+
+
+def _criterion(row: dict[str, float]) -> float:
+    """The old domains together weigh as much as the new one, however many they are."""
+    return row[DEV] + row.get(OLD_DEV, 0.0)
+
+
+def weights_of(network: Network) -> list[Tensor]:
+    """Copy the weights that are being trained to the CPU."""
+    return [x.detach().to("cpu", copy=True) for x in network.parameters() if x.requires_grad]
+
+
+def set_weights(network: Network, weights: Sequence[Tensor]) -> None:
+    trained = (each for each in network.parameters() if each.requires_grad)
+    for weight, value in zip(trained, weights, strict=True):
+        weight.detach().copy_(value)

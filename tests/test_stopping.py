@@ -1,0 +1,180 @@
+"""Stages that end by themselves, and the defaults that follow the model and the data."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+import in_process
+import tiny_models
+from adaptmt.data.domain import Domain
+from adaptmt.data.text import Bitext, Corpus
+from adaptmt.errors import AdaptmtError
+from adaptmt.methods.shared.footprint import Footprint
+from adaptmt.methods.shared.stage import Pause
+from adaptmt.methods.shared.train_defaults import TrainDefaults
+from adaptmt.models.source import ModelSource
+from adaptmt.runs.manifest import Manifest
+from adaptmt.storage.location import Location
+from adaptmt.training import checkpoints, loop
+from adaptmt.training.settings import TrainSection
+from adaptmt.translation.masks import masking
+from adaptmt.workflow.artifacts import ArtifactStore
+from in_process import final, weights_of
+from shell import ROOT, command
+from small_sample import SAMPLE
+
+pytestmark = pytest.mark.usefixtures("unchecked")
+
+BY_ITSELF = ["train.steps=null", "train.batch_tokens=400", "train.learning_rate=2e-2"]
+CONTINUAL = ["replay", "ewc", "lfr", "scd", "scd-plus"]
+
+
+@pytest.fixture(scope="module")
+def job(model_folder):
+    return [f"model={model_folder('t5')}", *BY_ITSELF, "domains=[tenancy]", "methods=[finetune]"]
+
+
+@pytest.fixture(scope="module")
+def done(job, tmp_path_factory):
+    return in_process.run(*job, f"output={tmp_path_factory.mktemp('stopping')}")
+
+
+def test_a_stage_stops_after_two_idle_checks_and_keeps_its_best(done, t5):
+    stage = final(done, "finetune")
+    history, summary = stage.losses(done.store), done.store.summary(stage)
+    checks = {step: row["dev"] for step, row in enumerate(history, 1) if "dev" in row}
+    assert [*checks][-3:] == [summary["kept_step"], [*checks][-2], len(history)]
+    assert summary["dev_after"] < min(checks.values()) + 0.002 < summary["dev_before"]
+    assert {row["kept_step"] for row in done.rows} == {summary["kept_step"]}
+
+    oracle, tokenizer = tiny_models.load(stage.source(done.store).all_files())
+    dev = list(map(masking(t5.tokenizer), Domain(SAMPLE / "tenancy", "en", "de").dev))
+    logits, labels = tiny_models.forced_logits("t5", oracle, tokenizer, dev)
+    loss = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
+    assert loss.item() == pytest.approx(summary["dev_after"], abs=1e-4)
+
+
+@pytest.mark.parametrize("steps_before_the_end", [0, 3, 12])
+def test_a_kill_changes_nothing(done, job, tmp_path, monkeypatch, steps_before_the_end):
+    last, save = done.store.summary(final(done, "finetune"))["steps"], checkpoints.save
+
+    def save_and_die(file, network, optimizer, history, best):
+        if len(history) == last - steps_before_the_end:
+            save(file, network, optimizer, history, best)
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints, "save", save_and_die)
+        in_process.run(*job, "train.checkpoint_minutes=1e-9", f"output={tmp_path}")
+    resumed = in_process.run(*job, f"output={tmp_path}")
+    torch.testing.assert_close(
+        *(weights_of(x, "finetune") for x in (resumed, done)), atol=0, rtol=0
+    )
+
+
+def test_a_sweeps_pause_changes_nothing(done, job, tmp_path):
+    store, stage = ArtifactStore(Location(tmp_path)), final(done, "finetune")
+    for share in (0.3, 50.0):  # the second lies past the end
+        in_process.finish([Pause(stage, share)], store)
+    resumed = in_process.run(*job, f"output={tmp_path}")
+    torch.testing.assert_close(
+        *(weights_of(x, "finetune") for x in (resumed, done)), atol=0, rtol=0
+    )
+
+
+def test_continual_methods_count_old_sentences_that_they_do_not_learn(job, tmp_path, monkeypatch):
+    seen, train = {}, loop.train
+
+    def note(network, objective, settings, seed, checkpoint, *rest):
+        seen[checkpoint.path.parts[-3]] = objective
+        return train(network, objective, settings, seed, checkpoint, *rest)
+
+    monkeypatch.setattr(loop, "train", note)
+    monkeypatch.setattr("adaptmt.training.stopping.MAX_EPOCHS", 2)
+    keys = ["domains=[recipes,tenancy]", "ewc.sentences=10", "lfr.steps=2", "eval.stages=last"]
+    done = in_process.run(
+        *job, *keys, f"methods=[finetune,{','.join(CONTINUAL)}]", f"output={tmp_path}"
+    )
+    for method in ("finetune", *CONTINUAL):
+        stage = final(done, method)
+        assert ("old_dev" in stage.losses(done.store)[-1]) == (method != "finetune")
+    for method in ("replay", "scd", "scd-plus"):
+        objective = seen[final(done, method).name]
+        (learnt,), (held_out,) = objective.terms[1].batches.domains, objective.old_dev
+        assert held_out.examples and not any(each in learnt for each in held_out.examples)
+
+
+def test_without_dev_some_pairs_are_held_out_with_all_copies_of_their_sources(tmp_path):
+    for language in ("en", "de"):
+        lines = (SAMPLE / "recipes" / f"train.{language}").read_text("utf-8")
+        (tmp_path / f"train.{language}").write_text(lines + lines.upper(), "utf-8")
+    train, dev = Domain(tmp_path, "en", "de").train_and_dev
+    assert (len(train), len(dev)) == (126, 7)
+    assert not {x.lower() for x in dev.sources.lines} & {x.lower() for x in train.sources.lines}
+
+
+def test_steps_and_epochs_are_exact(job, tmp_path):
+    def summary(length):
+        done = in_process.run(*job, length, f"output={tmp_path}")
+        return done.store.summary(final(done, "finetune"))
+
+    fixed, twice = summary("train.steps=7"), summary("train.epochs=2")
+    assert (fixed["steps"], fixed["kept_step"]) == (7, 7)
+    assert twice["steps"] == twice["kept_step"] == round(2 * 7 / fixed["epochs"])
+
+
+@pytest.mark.parametrize(
+    ("length", "cause"), [("null", "diverged"), ("6", "ends below where it began")]
+)
+def test_a_stage_that_does_harm_fails(job, tmp_path, length, cause):
+    harmful = [*job, "train.learning_rate=30", f"train.steps={length}", f"output={tmp_path}"]
+    with pytest.raises(AdaptmtError, match=f"finetune tenancy: the stage {cause}"):
+        in_process.run(*harmful)
+    assert not list(tmp_path.glob("steps/stage-*/model"))
+    assert in_process.run(*harmful, "train.allow_worse=true").rows
+
+
+def test_a_stage_that_gains_nothing_keeps_its_start_and_says_so(
+    job, model_folder, tmp_path, without_ray, caplog
+):
+    idle = [*in_process.QUICK, *job, "train.learning_rate=1e-9", f"output={tmp_path}"]
+    command("run", ROOT / "jobs/scd.yaml", *idle)
+    assert "finetune tenancy learnt nothing" in caplog.text
+    (kept,) = tmp_path.glob("steps/stage-*/model")
+    before, after = (tiny_models.load(x)[0].state_dict() for x in (model_folder("t5"), kept))
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
+
+
+def test_defaults_follow_the_model_the_data_and_the_memory(model_folder):
+    def resolved(family="t5", copies=1, memory=2**40, **asked):
+        footprint = Footprint(ModelSource.find(str(model_folder(family))), "en", "de")
+        corpus = Corpus("en", "de", Bitext.of(tiny_models.PAIRS * copies))
+        return TrainDefaults(footprint, lambda: memory).resolve(TrainSection(**asked), [corpus])
+
+    small, large = resolved(), resolved(copies=1000)
+    assert (small.batch_tokens, small.warmup_steps, small.dropout) == (300, 5, 0)
+    assert large.batch_tokens == 9600 > resolved(copies=1000, memory=2**27).batch_tokens > 300
+    assert resolved("marian").learning_rate == pytest.approx(small.learning_rate / 10)
+    assert (small.label_smoothing, resolved("marian").label_smoothing) == (0, 0.1)
+    assert resolved(steps=3000) == replace(small, steps=3000, warmup_steps=200, dropout=None)
+    assert resolved(learning_rate=0.5, dropout=0.3) == replace(
+        small, learning_rate=0.5, dropout=0.3
+    )
+
+
+def test_an_output_keeps_the_memory_that_its_batches_were_sized_for(
+    model_folder, tmp_path, without_ray, monkeypatch
+):
+    monkeypatch.setattr("adaptmt.methods.shared.train_defaults.MIN_STEPS_AN_EPOCH", 0)
+    job = ["run", ROOT / "jobs/scd.yaml", *in_process.QUICK, f"model={model_folder('t5')}"]
+    job += ["train.batch_tokens=null", "domains=[recipes]", f"output={tmp_path}"]
+    assert "1 x 9,600 tokens" in command(*job, "--dry-run")
+    for memory in (2**26, 2**40):
+        monkeypatch.setattr(in_process.Executor, "free_memory", memory)
+        command(*job)
+    assert Manifest.open(Location(tmp_path)).free_memory == 2**26
+    (manifest,) = tmp_path.glob("steps/stage-*/manifest.json")
+    batch = json.loads(manifest.read_text())["recipe"]["train"]["batch_tokens"]
+    assert batch < 9600 and f"1 x {batch:,} tokens" in command(*job, "--dry-run")
