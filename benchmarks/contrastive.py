@@ -2,14 +2,15 @@
 
     python benchmarks/contrastive.py OUTPUT DOMAINS OLD NEW
 
-OUTPUT holds a job of `single` and `scd` with `scd.beta=0` and `eval.halve_dev=true`, over OLD and
-then NEW. A term can help only if its gradient agrees with that of a domain's loss on dev.
+OUTPUT holds a job over OLD and then NEW, with `eval.halve_dev=true`, of `single` and a variant `kd`
+of `scd` with `scd.beta=0`. A term helps only if its gradient agrees with that of a loss on dev.
 """
 
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, by_example
 from adaptmt.models.network import Network
 from adaptmt.training import losses
-from adaptmt.training.teacher_cache import sentence_features
+from adaptmt.training.teacher_cache import Space, TeacherCache, sentence_features
 from adaptmt.training.terms import cross_entropies
 
 SENTENCES, BATCH = 96, 8
@@ -34,11 +35,15 @@ def gradient(network: Network, loss: BatchLoss) -> Tensor:
     network.zero_grad()
     for start in range(0, SENTENCES, BATCH):
         (loss(network, slice(start, start + BATCH)).mean() * BATCH / SENTENCES).backward()
-    return torch.cat([each.grad.flatten() for each in network.parameters()])
+    return torch.cat([each.grad.to_dense().flatten() for each in network.parameters()])
 
 
 def supervised(examples: Sequence[Example], network: Network, rows: slice) -> Tensor:
     return cross_entropies(network.head(network(examples[rows])), examples[rows])
+
+
+def placed(centre: Tensor, axes: Tensor, features: Tensor) -> Tensor:
+    return (features - centre) @ axes
 
 
 def main(output: str, data: str, old: str, new: str) -> None:
@@ -55,14 +60,8 @@ def main(output: str, data: str, old: str, new: str) -> None:
     states = teacher.states(examples)
     positives, negatives = (sentence_features(x, "mean") for x in (states, rival.states(examples)))
 
-    tokens, centre = torch.cat(states), positives.mean(0)
-    variances, axes = torch.linalg.eigh(tokens.T.cov())
-    whitening = axes * (variances + 0.01 * variances.mean()).rsqrt()
-    spaces: dict[str, Callable[[Tensor], Tensor]] = {
-        "raw": lambda x: x,
-        "centred": lambda x: x - centre,
-        "whitened": lambda x: (x - centre) @ whitening,
-    }
+    cache = TeacherCache(examples, states, negatives)
+    spaces = {kind: partial(placed, *cache.space(kind, "mean")) for kind in get_args(Space)}
     print("space: the teacher's cosine to the hard negative, and to the easy ones")
     for name, into in spaces.items():
         hard, easy = (
@@ -85,7 +84,7 @@ def main(output: str, data: str, old: str, new: str) -> None:
         for space in spaces
         for each in TEMPERATURES
     }
-    for moment, student in (("start", teacher), ("end", load("scd", old, new))):
+    for moment, student in (("start", teacher), ("end", load("kd", old, new))):
         network = student.model.network
         on_dev = [gradient(network, partial(supervised, each)).double() for each in dev]
         print(f"at the {moment}: norm over that of {new}'s, and cosine to {old}'s and {new}'s")

@@ -45,6 +45,7 @@ def main(
         write_domain(domain, Path(folder, "data", "large"), pairs)
         job = [f"model={model}", f"data={folder}/data", f"output={folder}/output"]
         job += ["methods=[finetune]", f"train.steps={steps}", "resources.workers=1"]
+        job += ["train.clean=false", "train.batch_tokens=600"]  # or it would take a sample
         command = [sys.executable, "-m", "adaptmt", "run", JOB, *job]
         cache, samples = {"ADAPTMT_CACHE": f"{folder}/cache"}, {False: [], True: []}
         with psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | cache) as driver:

@@ -133,6 +133,8 @@ def test_new_pairs_of_a_known_domain_are_learnt_and_the_others_kept(
     for language in ("en", "de"):
         lines = (data / "football" / f"train.{language}").read_bytes().splitlines(True)
         (data / "recipes" / f"train.{language}").write_bytes(b"".join(lines[:10]))
+    between = in_process.run(*later, "domains=[football]", f"output={tmp_path / 'between'}")
+    assert in_process.plan(*later, f"continues={between.output}").domains.new == ["recipes"]
     done = in_process.run(*later)
     assert {(*row["order"], row["stage"], row["domain"]) for row in done.rows} == {
         (*OLD, "recipes", stage, domain) for stage in (2, 3) for domain in OLD

@@ -54,3 +54,19 @@ def test_nothing_but_copies_is_refused_with_the_cause(model_folder, tmp_path):
     pairs = [(source, source) for source, _ in adaptmt.read_pairs(SAMPLE / "tenancy", "en", "de")]
     with pytest.raises(AdaptmtError, match=r"train.en: .* 100 the same on both.*train.clean=false"):
         run(model_folder("t5"), tmp_path, pairs)
+
+
+def test_a_short_stage_cleans_only_a_sample_that_it_cannot_exhaust(model_folder, tmp_path):
+    (data := SAMPLE.copy(tmp_path / "data") / "recipes").joinpath("train.en").write_text(
+        "".join(f"Bake for {n} minutes.\n" for n in range(8000))
+    )
+    (data / "train.de").write_text("".join(f"{n} Minuten backen.\n" for n in range(8000)))
+    job = [f"model={model_folder('t5')}", f"data={data.parent}", "domains=[recipes]"]
+
+    def sizes(*overrides):
+        planned = in_process.plan(*job, "train.clean=true", "output=out", *overrides)
+        stage = planned.runs[-1].systems[1].weights
+        return len(stage.corpora[0].pairs), len(stage.cleanings[0].pairs)
+
+    assert sizes("train.steps=2") == (1000, 1000)
+    assert sizes("train.steps=5000") == sizes("train.steps=null") == (8000, 8000)

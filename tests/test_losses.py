@@ -109,14 +109,14 @@ def alone(model, pair, feature):
 
 @pytest.mark.parametrize("feature", ["mean", "last"])
 @torch.no_grad()
-@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize("space", ["raw", "centred"])
 def test_a_step_with_two_old_domains_equals_the_papers_objective(
-    load_model, feature, centred, tmp_path
+    load_model, feature, space, tmp_path
 ):
     student, teacher, rival = (perturbed(load_model("mbart"), seed) for seed in range(3))
     train = TrainSettings(batch_tokens=150, batches_per_step=2, label_smoothing=0.1)
     scd = ScdSettings(
-        alpha=0.3, beta=0.7, temperature=0.2, feature=feature, centred=centred, replay_ratio=1.2
+        alpha=0.3, beta=0.7, temperature=0.2, feature=feature, space=space, replay_ratio=1.2
     )
     new, old = PAIRS[:20], [PAIRS[20:30], PAIRS[30:45]]
     examples = list(student.tokenizer.encode_pairs(new).values())
@@ -152,7 +152,11 @@ def test_a_step_with_two_old_domains_equals_the_papers_objective(
     drawn = [[[old[d][i] for i in batch] for batch in mixed.draw(step, d)] for d in range(2)]
     distillation = contrastive = 0.0
     for whole, domain in zip(old, drawn, strict=True):
-        centre = centred * sum(alone(teacher, pair, feature)[2] for pair in whole) / len(whole)
+        centre = (
+            (space == "centred")
+            * sum(alone(teacher, pair, feature)[2] for pair in whole)
+            / len(whole)
+        )
         by_token, by_sentence = [], []
         for pairs in domain:
             negatives = [alone(rival, pair, feature)[2] for pair in pairs]

@@ -180,7 +180,7 @@ def test_stored_steps_keep_their_names():
     assert [each.name for each in steps] == [
         "translation-bb52bcd6edfb8e73c7bc",
         "stage-finetune-5476753ec214a5504e90",
-        "stage-scd-a35b7941d6ccd8323901",
+        "stage-scd-bec99b95570d64133809",
     ]
 
 

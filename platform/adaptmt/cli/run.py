@@ -98,6 +98,8 @@ def carry_out(
     with store.leases.holding(RESULTS):
         rows, summary = record_end(record, known, store)
         mirror().update("FINISHED", summary)
+    for label in stages_that_learnt_nothing(known.steps, store):
+        log.warning("%s learnt nothing: no check on dev beat its start, which is kept.", label)
     return FinishedJob(known, rows, summary, mirror().link)
 
 
@@ -110,10 +112,6 @@ def print_results(finished: FinishedJob) -> None:
     tables.print_stages(finished.plan, finished.rows)
     tables.print_summary(finished.summary)
     tables.print_spans(finished.rows)
-    for label in stages_that_learnt_nothing(finished.plan.steps, ArtifactStore(output)):
-        log.warning(
-            "%s learnt nothing: no checkpoint beat its start on dev, so that is kept.", label
-        )
     print(f"Scores, and the path of each model and datastore: {output / RESULTS}")
     print(f"Report: {_command('report', output)}")
     print(f"Dashboard: {url + (finished.link or '') if url else _command('ui', output)}")

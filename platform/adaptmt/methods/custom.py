@@ -35,7 +35,7 @@ ENTRY_POINTS = "adaptmt.methods"
 @dataclass(frozen=True)
 class Code:
     text: str = field(repr=False)
-    path: Path = field(compare=False)
+    path: Path
 
     @property
     def digest(self) -> str:
@@ -43,7 +43,7 @@ class Code:
 
     @property
     def module(self) -> ModuleType:
-        if (name := f"adaptmt_method_{self.digest}") not in sys.modules:
+        if (name := f"adaptmt_method_{digest([self.text, str(self.path)])}") not in sys.modules:
             # Dataclasses look their module up while it is still running.
             module = sys.modules[name] = ModuleType(name)
             try:
@@ -92,10 +92,10 @@ class CustomMethod(SequentialMethod):
 
     def own_stage(self, at: Position) -> Stage:
         settings = self.settings(self.job.custom)
-        old = at.old if settings.get("old_pairs") else ()
-        kept = tuple(self.sample(name, "train", settings["old_pairs"]) for name in old)
-        own = {"code": self.code, "settings": settings, "kept": kept}
-        return self.next_stage(CustomStage, at, old=old, **own)
+        size = settings.get("old_pairs")
+        old = {name: self.sample(name, "train", size) for name in at.old} if size else {}
+        own = {"code": self.code, "settings": settings, "kept": tuple(old.values())}
+        return self.next_stage(CustomStage, at, old_pairs=old, **own)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,7 +139,6 @@ def custom_method(written: str) -> type[CustomMethod]:
         return _method(name, Code(decode_source(file.read()), path))
 
 
-@cache
 def _method(name: str, code: Code) -> type[CustomMethod]:
     module = code.module
     require(

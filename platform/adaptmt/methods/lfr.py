@@ -5,11 +5,10 @@ from functools import partial
 
 from torch import nn
 
-from adaptmt.data.text import Corpus
 from adaptmt.errors import require, require_not_negative, require_positive
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.stage_training import MakeObjective, examples_of
-from adaptmt.methods.shared.training import Position, Samples, SequentialMethod, in_fixed_order
+from adaptmt.methods.shared.training import Position, Samples, SequentialMethod, corpora_of
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 from adaptmt.models.source import ModelSource
@@ -48,12 +47,14 @@ class Lfr(SequentialMethod):
             return None
         own, train = self.job.section(LfrSettings), self.job.train
         steps, rate = own.steps or train.steps or STEPS, own.learning_rate or train.learning_rate
-        dev = (Corpus(each.src, each.tgt, each.dev) for each in self.domains.flat(at.old))
+        train = replace(train, steps=steps, epochs=None, learning_rate=rate, dropout=own.dropout)
+        domains = self.domains.flat(at.old)
+        dev = corpora_of(domains, [each.dev for each in domains])
         search = self.stage_on(
             LfrSearch,
             at.teacher.weights,
-            in_fixed_order(dev),
-            replace(train, steps=steps, epochs=None, learning_rate=rate, dropout=own.dropout),
+            dev,
+            self.defaults.resolve(train, dev),
             weight=own.weight,
             label=f"lfr after {' > '.join(at.old)}",
         )

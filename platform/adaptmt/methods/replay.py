@@ -31,10 +31,10 @@ class Replay(SequentialMethod):
 
     def own_stage(self, at: Position) -> Stage | None:
         own = self.job.section(ReplaySettings)
-        kept = tuple(self.sample(name, "train", own.sentences) for name in at.old)
-        if not kept:
+        old = {name: self.sample(name, "train", own.sentences) for name in at.old}
+        if not (kept := tuple(old.values())):
             return None
-        return self.next_stage(ReplayStage, at, old=at.old, kept=kept, ratio=own.ratio)
+        return self.next_stage(ReplayStage, at, old_pairs=old, kept=kept, ratio=own.ratio)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

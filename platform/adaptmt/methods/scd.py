@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -29,7 +29,7 @@ from adaptmt.training import losses
 from adaptmt.training.batches import OldBatches
 from adaptmt.training.example_files import ExampleFile
 from adaptmt.training.student import Student
-from adaptmt.training.teacher_cache import Feature, TeacherCache, sentence_features
+from adaptmt.training.teacher_cache import Feature, Space, TeacherCache, sentence_features
 from adaptmt.training.terms import Loss, Objective, Supervised, weighted_sum
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.step import Step
@@ -48,7 +48,7 @@ class ScdSettings:
     beta: float = 0.5
     temperature: float = 0.1
     feature: Feature = "mean"
-    centred: bool = False  # whether the teacher's mean H of the domain is taken from each H
+    space: Space = "raw"  # in which H is compared
     replay_ratio: float = 0.5  # old-domain tokens in a batch, over train.batch_tokens
     # These three decide the teacher caches, and name a stage only through those.
     text: Literal["dev", "pool", "general"] = field(default="dev", compare=False)
@@ -189,20 +189,22 @@ class ScdTerms:
 
     def _contrastive(self, domain: int, anchors: Tensor, indexes: list[int]) -> Tensor:
         """Each old domain has its own objective, with its own sentences as the negatives."""
-        cache, centre = self.caches[domain], self._centres[domain]
-        positives = self._positives[domain][indexes] - centre
-        negatives = None if cache.negatives is None else cache.negatives[indexes] - centre
+        cache, device = self.caches[domain], anchors.device
+        centre, axes = self._spaces[domain]
+        teacher = sentence_features([cache.teacher_states[i] for i in indexes], self.scd.feature)
+
+        def placed(features: Tensor) -> Tensor:
+            with torch.autocast(device.type, enabled=False):
+                return (features.float() - centre) @ axes
+
         return losses.contrastive(
-            anchors - sent_to(anchors.device, centre),
-            sent_to(anchors.device, positives),
-            None if negatives is None else sent_to(anchors.device, negatives),
+            placed(anchors),
+            placed(sent_to(device, teacher)),
+            None if cache.negatives is None else placed(sent_to(device, cache.negatives[indexes])),
             self.scd.temperature,
         )
 
-    @cached_property
-    def _positives(self) -> list[Tensor]:
-        return [sentence_features(each.teacher_states, self.scd.feature) for each in self.caches]
-
-    @cached_property
-    def _centres(self) -> list[Tensor]:
-        return [each.mean(0) * self.scd.centred for each in self._positives]
+    def __post_init__(self) -> None:
+        device, scd = self.teacher_head.output.weight.device, self.scd
+        spaces = (each.space(scd.space, scd.feature) for each in self.caches if scd.beta)
+        self._spaces = [(centre.to(device), axes.to(device)) for centre, axes in spaces]

@@ -16,7 +16,7 @@ class EarlierJob:
     def __init__(self, job: Job, folder: Location) -> None:
         self.folder, self._systems = folder, list[SystemRecord]()
         self.languages: dict[str, list[str]] = {}  # of the known domains, if a job recorded them
-        self.checksums: set[str] = set()  # of the data files that the output's jobs had
+        self.checksums: set[str] = set()  # of the training files that it has learnt
         self.known: Order = tuple(job.known or ())
         if (folder / "config.json").is_stored():
             advice = "List the domains it has learnt in `known`."
@@ -28,7 +28,6 @@ class EarlierJob:
             folder.resolve() != job.output.resolve(),
             f"{folder} is the output to continue. Keep its results, and choose another `output`.",
         )
-        self.checksums = {checksum for each in jobs for checksum in each.data.values()}
         trained = [found for each in jobs if (found := [x for x in each.systems if x.learnt])]
         require(bool(trained), f"{folder} has no trained model.")
         systems = next((x for x in trained if self.known in [y.learnt for y in x]), trained[0])
@@ -41,6 +40,8 @@ class EarlierJob:
         )
         self.known = self.known or longest[0]
         self._systems = [each for each in systems if each.learnt == self.known]
+        record = next(each for each in jobs if any(x is systems[0] for x in each.systems))
+        self.checksums = set(record.learnt_files or record.data.values())
         recorded = self._systems[0].languages
         self.languages = {name: recorded[name] for name in self.known if name in recorded}
 

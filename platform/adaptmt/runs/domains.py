@@ -31,7 +31,10 @@ def domains_of(job: Job, earlier: EarlierJob | None = None) -> JobDomains:
         require(is_apart, f"{general.name!r} is both a domain and the folder of `general`.")
     among = scored_text_of([*chain(*by_name.values()), *filter(None, [general])])
     by_name = {name: [replace(x, among=among) for x in each] for name, each in by_name.items()}
-    domains = JobDomains(by_name, known, general and replace(general, among=among), updated)
+    general = general and replace(general, among=among)
+    domains = JobDomains(
+        by_name, known, general, updated, frozenset(earlier.checksums if earlier else ())
+    )
     _require_text(job, domains)
     return domains
 
@@ -61,7 +64,7 @@ def _by_name(
 
 
 def _updated(job: Job, earlier: EarlierJob, by_name: dict[str, list[Domain]]) -> Order:
-    """Return the known domains with a training file that the earlier output has not seen."""
+    """Return the known domains with a training file that the earlier job has not learnt."""
     asked = [name for name in job.domains or by_name if name in earlier.known]
     # A model folder records no files, so a domain is learnt again only if nothing else is asked.
     if not earlier.checksums and asked != job.domains:

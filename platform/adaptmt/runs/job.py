@@ -94,16 +94,25 @@ class Job(_MethodSections, BaseModel):
     resources: Resources = Resources()
     custom: dict[str, Any] = {}  # the settings of a user's own methods
 
+    # A user's file is read once, so that editing it does not disturb a running job.
+    _loaded: dict[str, type[Method]] = {}
+
+    def model_post_init(self, context: Any) -> None:
+        self._loaded = {each: method_named(each) for each in self.methods}
+
+    def _method(self, written: str) -> type[Method]:
+        return self._loaded.get(written) or METHODS[written]
+
     @property
     def method(self) -> type[Method]:
         """The one method of a job that `by_method` gave."""
         (name,) = self.methods
-        return method_named(name)
+        return self._method(name)
 
     @property
     def titles(self) -> list[str]:
         """The names under which its methods and variants are reported."""
-        return [*(method_named(each).name for each in self.methods), *self.variants]
+        return [*(self._method(each).name for each in self.methods), *self.variants]
 
     @property
     def trained_first(self) -> type[Method] | None:
@@ -126,7 +135,7 @@ class Job(_MethodSections, BaseModel):
     def by_method(self) -> list[tuple[str, Job]]:
         """Return a job for each method or variant, under its name, and for each seed."""
         jobs = {
-            method_named(x).name: self.model_copy(update={"methods": [x]}) for x in self.methods
+            self._method(x).name: self.model_copy(update={"methods": [x]}) for x in self.methods
         }
         return [
             (name, job.model_copy(update={"seed": seed, "variants": {}}))

@@ -30,13 +30,18 @@ def now() -> str:
 def new_record(name: str, plan: Plan) -> JobRecord:
     files = dict.fromkeys(path for each in plan.domains.everything for path in each.files.paths)
     files |= {fetched_data(plan.job.glossary): None} if plan.job.glossary else {}
+    checksums, domains = {path: checksum(path) for path in files}, plan.domains
+    # Without a record, the known domains' files are taken to be those that were learnt.
+    learnt = domains.flat(domains.new if domains.learnt_files else domains.by_name)
+    learnt_files = {checksums[path] for each in learnt for path in each.files.training_paths}
     return JobRecord(
         id=f"{name}-{plan.key[:8]}",
         key=plan.key,
         started=now(),
         settings=_resolved_settings(plan),
         models={each.found.name: each.name for each in plan.models.values()},
-        data={shown(path.absolute()): checksum(path) for path in files},
+        data={shown(path.absolute()): each for path, each in checksums.items()},
+        learnt_files=sorted(learnt_files | domains.learnt_files),
         software={"commit": _commit(), "python": platform.python_version()} | dict(_versions()),
     )
 

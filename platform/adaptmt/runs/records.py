@@ -64,6 +64,8 @@ class JobRecord(BaseModel):
     settings: dict[str, Any] = {}  # as its job.yaml has them
     models: dict[str, str] = {}  # each pretrained model's identity
     data: dict[str, str] = {}  # each file's SHA-256
+    # That of each training file that its models have learnt, also in the jobs that it continues.
+    learnt_files: list[str] | None = None
     software: dict[str, str | None] = {}
     hardware: list[dict[str, Any]] = []  # of each worker
     resolved: dict[str, str] = {}  # what `auto` stood for

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
+from adaptmt.data.domain import Domain
 from adaptmt.data.glossary_file import write_terms
-from adaptmt.data.text import Bitext, Text
+from adaptmt.data.text import Bitext, Pair, Text
 from adaptmt.methods.shared.cleaning import Cleaning
 from adaptmt.methods.shared.domains import JobDomains
 from adaptmt.methods.shared.stage import MODEL, Stage
@@ -91,7 +92,7 @@ def write_texts(runs: Sequence[Run], store: ArtifactStore) -> None:
         (store.output / path).upload()
 
 
-def dropped_rows(domains: JobDomains, steps: Iterable[Step], store: ArtifactStore) -> list[Row]:
+def dropped_rows(domains: JobDomains, steps: Sequence[Step], store: ArtifactStore) -> list[Row]:
     """Return what the job did not learn from or score, by reason."""
     rows: list[Row] = [
         {"domain": domain.name, "text": text, "step": None, "reason": reason, "count": count}
@@ -104,13 +105,21 @@ def dropped_rows(domains: JobDomains, steps: Iterable[Step], store: ArtifactStor
         rows += [
             where | {"reason": x, "count": y} for x, y in left_out(store.summary(step)).items()
         ]
-        if isinstance(step, Cleaning) and (bad := step.bad_pairs(store)):
-            places = defaultdict[str, list[str]](list)
-            for pair, place in step.domain.files.places_of(bad):
-                places[bad[pair]].append(place)
-            where |= {"domain": step.domain.name, "text": "train"}
-            rows += [where | {"reason": x, "count": len(y), "lines": y} for x, y in places.items()]
-    return rows
+    return [*rows, *_bad_pair_rows([x for x in steps if isinstance(x, Cleaning)], store)]
+
+
+def _bad_pair_rows(steps: Iterable[Cleaning], store: ArtifactStore) -> Iterator[Row]:
+    """Several steps may have checked samples of one domain."""
+    by_domain = defaultdict[Domain, dict[Pair, str]](dict)
+    for step in steps:
+        by_domain[step.domain] |= step.bad_pairs(store)
+    for domain, bad in by_domain.items():
+        places = defaultdict[str, list[str]](list)
+        for pair, place in domain.files.places_of(bad) if bad else ():
+            places[bad[pair]].append(place)
+        for reason, lines in places.items():
+            where: Row = {"domain": domain.name, "text": "train", "step": None}
+            yield where | {"reason": reason, "count": len(lines), "lines": lines}
 
 
 def left_out(summary: Row) -> dict[str, int]:

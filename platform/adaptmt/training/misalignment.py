@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
-from adaptmt.models.batch import Example
+from adaptmt.models.batch import CACHED_TOKENS, Example, by_example
 
 # The start of a pair is enough. The source's is longer, since word order differs.
 SOURCE_TOKENS, TARGET_TOKENS = 48, 24
@@ -41,8 +41,13 @@ def are_aligned(pairs: Sequence[Pair], translator: Translator) -> list[bool]:
 
 
 def _losses(examples: Sequence[Example], translator: Translator) -> list[float]:
-    device, found = translator.device, []
-    for example, states in zip(examples, translator.states(examples), strict=True):
-        log_probs = translator.log_probs(states.to(device))
-        found.append(functional.nll_loss(log_probs, torch.tensor(example.target, device=device)))
-    return list(map(float, found))
+    if not examples:
+        return []
+    device = translator.device
+    states = torch.cat(translator.states(examples)).split(CACHED_TOKENS)
+    targets = torch.tensor([x for each in examples for x in each.target]).split(CACHED_TOKENS)
+    by_token = [
+        functional.nll_loss(translator.log_probs(x.to(device)), y.to(device), reduction="none")
+        for x, y in zip(states, targets, strict=True)
+    ]
+    return [float(each.mean()) for each in by_example(torch.cat(by_token).cpu(), examples)]

@@ -18,6 +18,9 @@ from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.training.example_files import ExampleFile, load_examples, save_examples
 
 Feature = Literal["mean", "last"]
+Space = Literal["raw", "centred", "whitened"]
+
+VARIANCE_FLOOR = 0.01  # of the mean variance, or whitening would magnify noise
 
 
 def sentence_features(states: Sequence[Tensor], feature: Feature) -> Tensor:
@@ -44,6 +47,14 @@ class TeacherCache:
         if new_domain_model is not None and examples:
             negatives = sentence_features(new_domain_model.states(examples), feature)
         return cls(examples, teacher.states(examples), negatives)
+
+    def space(self, kind: Space, feature: Feature) -> tuple[Tensor, Tensor]:
+        """Return what to take from an H, and the matrix by which to multiply the rest."""
+        centre = sentence_features(self.teacher_states, feature).float().mean(0) * (kind != "raw")
+        if kind != "whitened":
+            return centre, torch.eye(len(centre))
+        variances, axes = torch.linalg.eigh(torch.cat(self.teacher_states).double().T.cov())
+        return centre, (axes * (variances + VARIANCE_FLOOR * variances.mean()).rsqrt()).float()
 
     def save(self, path: Path) -> None:
         negatives = {} if self.negatives is None else {"negatives": self.negatives}

@@ -51,7 +51,7 @@ class Cleaning(Step):
 
     def tasks(self, store: ArtifactStore) -> list[Task]:
         sources, targets = self.pairs.sources.lines, self.pairs.targets.lines
-        work = partial(_faults, self.judge.engine(store))
+        work = partial(faults_of, self.judge.engine(store))
         return [
             Task(partial(work, [(sources[i], targets[i]) for i in each]))
             for each in shards(sources)
@@ -96,7 +96,8 @@ def cleaned(
     return tuple(each for each in map(without, corpora) if each.pairs)
 
 
-def _faults(engine: Engine, pairs: Sequence[Pair]) -> list[str | None]:
+def faults_of(engine: Engine, pairs: Sequence[Pair]) -> list[str | None]:
+    """Return what is wrong with each pair, as far as that shows without the whole corpus."""
     from adaptmt.data.language_id import is_foreign  # a GPU image that only trains may lack it
 
     texts = [(without_formatting(source), without_formatting(target)) for source, target in pairs]

@@ -18,6 +18,7 @@ class JobDomains:
     known: Order
     general: Domain | None
     updated: Order = ()  # known domains that have new training pairs
+    learnt_files: frozenset[str] = frozenset()  # the checksums that an earlier job has recorded
 
     @property
     def new(self) -> list[str]:

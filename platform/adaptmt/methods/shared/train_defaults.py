@@ -1,5 +1,6 @@
 """Working out the training keys that a job leaves open."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -14,6 +15,7 @@ USUAL_EPOCHS = 3  # of a stage that stops early
 BATCH_TOKENS = (300, 600, 1200, 2400, 4800, 9600)
 MIN_STEPS_AN_EPOCH = 100  # a small corpus learns more from many small steps
 WARMUP_SHARE, MIN_WARMUP, MAX_WARMUP = 1 / 15, 5, 4000
+MIN_SAMPLE = 1000  # pairs
 SHORT_STAGE = 1000  # steps, in which dropout slows learning more than it helps
 
 # The weights, their gradient, Adam's two moments, their mean, and a teacher or a method's own copy.
@@ -30,10 +32,7 @@ class TrainDefaults:
 
     def resolve(self, asked: TrainSection, corpora: Sequence[Corpus]) -> TrainSettings:
         footprint, family = self.footprint, family_of(self.footprint.config)
-        tokens = sum(
-            max(footprint.tokens(each.pairs.sources), footprint.tokens(each.pairs.targets))
-            for each in corpora
-        )
+        tokens = sum(map(self._tokens, corpora))
         batch = asked.batch_tokens or self._batch_tokens(tokens / asked.batches_per_step)
         epochs = asked.epochs or USUAL_EPOCHS
         steps = asked.steps or epochs * tokens / (batch * asked.batches_per_step)
@@ -47,6 +46,17 @@ class TrainDefaults:
         }
         given = {each.name: getattr(asked, each.name) for each in fields(TrainSettings)}
         return TrainSettings(**given | {k: x for k, x in defaults.items() if given[k] is None})
+
+    def surplus(self, settings: TrainSettings, corpora: Sequence[Corpus]) -> int:
+        """Return a power of two by which the corpora can shrink, and still outlast a stage."""
+        if not settings.steps:
+            return 1
+        seen = settings.steps * settings.batches_per_step * settings.batch_tokens
+        most = min(min(self._tokens(x) / seen, len(x.pairs) / MIN_SAMPLE) for x in corpora)
+        return 2 ** max(math.floor(math.log2(most)), 0)
+
+    def _tokens(self, corpus: Corpus) -> float:
+        return max(map(self.footprint.tokens, (corpus.pairs.sources, corpus.pairs.targets)))
 
     def _batch_tokens(self, tokens: float) -> int:
         """Return the largest batch that suits so much text and fits the memory."""

@@ -1,12 +1,14 @@
 """What the methods that train have in common."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from adaptmt.data.text import Corpus
+from adaptmt.data.text import Bitext, Corpus
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
 from adaptmt.methods.method import BufferStep, JobSettings, Method, Schedule
@@ -14,7 +16,10 @@ from adaptmt.methods.shared.cleaning import Cleaning
 from adaptmt.methods.shared.domains import Order
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.system import System, Weights
-from adaptmt.training.settings import TrainSection
+from adaptmt.training.settings import TrainSection, TrainSettings
+
+if TYPE_CHECKING:
+    from adaptmt.data.domain import Domain
 
 MIN_DEV_PAIRS, MAX_DEV_PAIRS = 100, 2000  # in a check, which grows with the training pairs
 
@@ -31,7 +36,9 @@ class JointSettings:
         require(self.temperature >= 1, "temperature must be at least 1")
 
 
-def in_fixed_order(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
+def corpora_of(domains: Iterable[Domain], pairs: Iterable[Bitext]) -> tuple[Corpus, ...]:
+    """Return some pairs of each domain, in an order that is not the domains' own."""
+    corpora = (Corpus(x.src, x.tgt, y) for x, y in zip(domains, pairs, strict=True))
     return tuple(sorted(corpora, key=lambda each: (each.src, each.tgt, each.pairs.sources.digest)))
 
 
@@ -46,80 +53,74 @@ class TrainingMethod(Method):
         parent: Weights,
         names: Order,
         train: TrainSection | None = None,
-        old: Order = (),
+        old_pairs: Mapping[str, tuple[Corpus, ...]] | None = None,
         **own: Any,
     ) -> Kind:
         """Make a stage on these domains, whose order makes no difference.
 
-        `old` names any further domains whose training pairs it uses.
+        `old_pairs` has any samples of other domains that it learns, so that they are cleaned too.
         """
         train, domains = train or self.job.train, self.domains.flat(names)
-        size = max(MIN_DEV_PAIRS, min(sum(len(x.train) for x in domains) // 8, MAX_DEV_PAIRS))
+        pairs = [x.train_and_dev[0] if train.stops_early else x.train for x in domains]
+        settings = self.defaults.resolve(train, corpora := corpora_of(domains, pairs))
+        checked = [each.train for each in domains]
+        # Cleaning costs a good part of an epoch, so a stage far shorter than that takes a sample.
+        if train.clean and (surplus := self.defaults.surplus(settings, corpora)) > 1:
+            checked = [self._sample_of(x, "train", len(x.train) // surplus) for x in domains]
+            corpora = corpora_of(domains, checked)
+        to_clean = list(zip(domains, checked, strict=True)) + [
+            (domain, sample.pairs)
+            for name, samples in (old_pairs or {}).items()
+            for domain, sample in zip(self.domains.by_name[name], samples, strict=True)
+        ]
+        size = min(max(sum(map(len, pairs)) // 8, MIN_DEV_PAIRS), MAX_DEV_PAIRS)
         size = max(size // len(domains), MIN_DEV_PAIRS // 2)
-        corpora = in_fixed_order(
-            Corpus(x.src, x.tgt, x.train_and_dev[0] if train.stops_early else x.train)
-            for x in domains
-        )
-        dev = in_fixed_order(Corpus(x.src, x.tgt, x.train_and_dev[1].head(size)) for x in domains)
+        dev = corpora_of(domains, [each.train_and_dev[1].head(size) for each in domains])
         usual: dict[str, Any] = {
             "dev" if train.stops_early else "probe": dev,
-            "cleanings": self._cleanings((*names, *old)) if train.clean else None,
+            "cleanings": self._cleanings(to_clean) if train.clean else None,
             "label": f"{Stage.method if kind is Stage else self.title} {' + '.join(names)}",
         }
-        return self.stage_on(kind, parent, corpora, train, **usual | own)
+        return self.stage_on(kind, parent, corpora, settings, **usual | own)
 
     def stage_on[Kind: Stage](
         self,
         kind: type[Kind],
         parent: Weights,
         corpora: tuple[Corpus, ...],
-        train: TrainSection,
+        train: TrainSettings,
         **own: Any,
     ) -> Kind:
-        return kind(
-            parent=parent,
-            corpora=corpora,
-            temperature=self.job.section(JointSettings).temperature if corpora[1:] else 1.0,
-            train=self.defaults.resolve(train, corpora),
-            seed=self.job.seed,
-            **own,
-        )
+        temperature = self.job.section(JointSettings).temperature if corpora[1:] else 1.0
+        own |= {"temperature": temperature, "seed": self.job.seed}
+        return kind(parent=parent, corpora=corpora, train=train, **own)
 
-    def _cleanings(self, names: Order) -> tuple[Cleaning, ...]:
-        """The pretrained model judges, so that all methods, orders and seeds share the step."""
-        found = (
-            Cleaning(
-                System(self.pretrained.weights, x.src, x.tgt, DecodeSettings()),
-                x.train,
-                x,
-                label=x.name,
-            )
-            for x in self.domains.flat(names)
-        )
+    def _cleanings(self, texts: Iterable[tuple[Domain, Bitext]]) -> tuple[Cleaning, ...]:
+        """The pretrained model judges, so that all methods and orders share the step."""
+        judge = System(self.pretrained.weights, "", "", DecodeSettings())
+        found = (Cleaning(judge.turned(x), pairs, x, label=x.name) for x, pairs in texts)
         return tuple(sorted(found, key=lambda each: each.name))
 
     def sample(self, name: str, split: str, size: int) -> tuple[Corpus, ...]:
         """Return so many random pairs of a domain, divided among its directions."""
+        directions = self.domains.by_name[name]
+        size = max(size // len(directions), 1)
+        return tuple(Corpus(x.src, x.tgt, self._sample_of(x, split, size)) for x in directions)
+
+    def _sample_of(self, domain: Domain, split: str, size: int) -> Bitext:
         # Every later stage of every order asks again, and a draw shuffles all the domain's pairs.
-        if (key := (name, split, size)) not in self._samples:
-            self._samples[key] = self._drawn(*key)
-        return self._samples[key]
-
-    @cached_property
-    def _samples(self) -> dict[tuple[str, str, int], tuple[Corpus, ...]]:
-        return {}
-
-    def _drawn(self, name: str, split: str, size: int) -> tuple[Corpus, ...]:
-        directions, found = self.domains.by_name[name], []
-        for domain in directions:
+        if (key := (domain.name, split, size)) not in self._samples:
             pairs = getattr(domain, split)
             require(
                 bool(pairs),
                 f"{domain.location}: {self.name} needs {split} pairs that are not in test.",
             )
-            some, _ = pairs.split(max(size // len(directions), 1), self.job.seed)
-            found.append(Corpus(domain.src, domain.tgt, some))
-        return tuple(found)
+            self._samples[key] = pairs.split(size, self.job.seed)[0] if size < len(pairs) else pairs
+        return self._samples[key]
+
+    @cached_property
+    def _samples(self) -> dict[tuple[str, str, int], Bitext]:
+        return {}
 
     def with_weights(self, weights: Weights) -> System:
         return replace(self.pretrained, weights=weights)
