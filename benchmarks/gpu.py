@@ -189,7 +189,11 @@ class Train:
         )
 
     def prepare_ours(self) -> None:
-        teacher, settings, scd = translator_of(self._student), self._scale.training, ScdSettings()
+        teacher, settings, scd = (
+            translator_of(self._student),
+            self._scale.training,
+            ScdSettings(beta=0.5),
+        )
         self._network, taught = teacher.model.network, map(teacher.states, self._old)
         caches = [
             TeacherCache(examples, states, sentence_features(states, scd.feature))

@@ -70,7 +70,7 @@ class Learner:
             ).save(files[-1][0].location.path)
         del teachers
         seconds = time.perf_counter() - started
-        self._train(scd.objective(self.student, files, ScdSettings()))
+        self._train(scd.objective(self.student, files, ScdSettings(beta=0.5)))
         return seconds
 
     def scd_by_recipe(self, new_domain: str, old: Sequence[list[Pair]]) -> None:

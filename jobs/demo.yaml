@@ -1,17 +1,16 @@
-# scd.yaml and iter_knn.yaml in one job, cut down to the size of the bundled sample.
+# scd.yaml and iter_knn.yaml in one job, on two domains of the bundled sample.
 model: google-t5/t5-small
 reverse_model: google/flan-t5-small
 src: en
 tgt: de
+domains: [recipes, tenancy]
 methods: [base, finetune, scd, iter-knn]
 output: runs/demo
 
 train:
-  steps: 20
-  warmup_steps: 5
-  learning_rate: 5e-4
-  batch_tokens: 300
-  dropout: 0
+  epochs: 3 # to be quick; without it, a stage goes on for as long as it gains on dev
 
 knn:
-  rounds: 2
+  data: all # every German training sentence, and none of the English ones
+  rounds: 1
+  beam: 1

@@ -12,3 +12,5 @@ seed: 0
 # train:
 #   epochs: 2
 #   learning_rate: 3e-4
+# scd:
+#   beta: 0.5 # adds the paper's contrastive term

@@ -27,6 +27,7 @@ QUICK = [
     "train.precision=fp32",
     "train.clean=false",
     "ewc.sentences=4",
+    "scd.beta=0.5",
     "scd_plus.sentences=8",
     "decode={beam: 1, max_length_ratio: 0.3, precision: fp32}",
     "eval.limit=4",

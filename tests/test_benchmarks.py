@@ -42,7 +42,7 @@ def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_mo
     )
     student = Student(ours, Batches(new, settings, 0))
     method = scd.objective(
-        student, [[ExampleFile(Location(tmp_path / "cache"), "en", "de")]], ScdSettings()
+        student, [[ExampleFile(Location(tmp_path / "cache"), "en", "de")]], ScdSettings(beta=0.5)
     )
     loop.train(ours.network, method, settings, 0, Location(tmp_path / "checkpoint"))
     Recipe(theirs.pretrained, rival.pretrained, settings).train(new, [ours.tokenizer.examples(old)])

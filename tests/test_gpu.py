@@ -44,7 +44,7 @@ def set_up_scd(student, teacher, folder):
         folder / "cache"
     )
     files = [[ExampleFile(Location(folder / "cache"), "en", "de")]]
-    return scd.objective(student, files, scd.ScdSettings())
+    return scd.objective(student, files, scd.ScdSettings(beta=0.5))
 
 
 def set_up_scd_plus(student, teacher, folder):

@@ -29,6 +29,7 @@ def plan(model_folder):
         model = str(model_folder("flan-t5"))
         job = {"model": model, "src": "en", "tgt": "de", "output": "out", "methods": methods}
         job |= {"data": SAMPLE}
+        keys["scd"] = {"beta": 0.5} | keys.get("scd", {})
         return plan_job(Job.model_validate(job | keys))
 
     return plan
@@ -180,7 +181,7 @@ def test_stored_steps_keep_their_names():
     assert [each.name for each in steps] == [
         "translation-bb52bcd6edfb8e73c7bc",
         "stage-finetune-5476753ec214a5504e90",
-        "stage-scd-bec99b95570d64133809",
+        "stage-scd-14a9c986c39ac87faf08",
     ]
 
 

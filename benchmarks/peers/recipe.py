@@ -20,7 +20,7 @@ from peers.padded import IGNORED, final_states, forced_inputs
 class Recipe:
     def __init__(self, student: Any, new_domain: Any, settings: TrainSettings) -> None:
         """Both models are in fp32 and on their device. Dropout is off."""
-        self.student, self._settings, self._scd = student.eval(), settings, ScdSettings()
+        self.student, self._settings, self._scd = student.eval(), settings, ScdSettings(beta=0.5)
         self._dtype = compute_dtype(settings.precision, student.device)
         self._teacher, self._new_domain = (
             each.to(self._dtype).requires_grad_(False).eval()

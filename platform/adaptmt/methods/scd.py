@@ -1,4 +1,4 @@
-"""`scd` distils the previous stage on the old domains' source text, with a contrastive term."""
+"""`scd` distils the previous stage on the old domains' source text, and can add a contrastive term."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ CACHE = "cache.safetensors"
 @dataclass(frozen=True)
 class ScdSettings:
     alpha: float = 0.5
-    beta: float = 0.5
+    beta: float = 0.0  # the paper's 0.5 costs BLEU, and no form of the term has gained any
     temperature: float = 0.1
     feature: Feature = "mean"
     space: Space = "raw"  # in which H is compared
