@@ -1,4 +1,4 @@
-"""`scd` distils the previous stage on the old domains' source text, and can add a contrastive term."""
+"""`scd` distils the previous stage on old domains' source text, and can add a contrastive term."""
 
 from __future__ import annotations
 
