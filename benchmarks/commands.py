@@ -65,6 +65,7 @@ def main(
         job = [f"model={model}", f"src={src}", f"tgt={tgt}", f"output={folder}/run"]
         job += [f"data={domain.resolve().parent}", f"domains=[{domain.resolve().name}]"]
         run = [*adaptmt, "run", str(JOB), *job, "train.steps=1", "eval.limit=8"]
+        run += ["train.clean=false"]  # which would take longer than all the rest
         report("a job of one training step", *run)
         report("that finished job again", *run)
 
