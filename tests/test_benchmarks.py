@@ -31,7 +31,14 @@ def test_the_peers_keys_are_ours(family, load_model):
 
 
 def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_model, tmp_path):
-    settings = TrainSettings(3, 3e-3, 1, batch_tokens=10_000, batches_per_step=1, dropout=0.0)
+    settings = TrainSettings(
+        steps=3,
+        learning_rate=3e-3,
+        warmup_steps=1,
+        batch_tokens=10_000,
+        batches_per_step=1,
+        dropout=0.0,
+    )
     settings = replace(settings, precision="fp32")
     ours, theirs, rival = (load_model("t5") for _ in range(3))
     rival.forget(seed=1)

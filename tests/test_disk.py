@@ -47,7 +47,9 @@ def test_the_estimate_is_near_what_a_job_then_stores(model_folder, tmp_path):
 def test_a_sweeps_dry_run_counts_a_model_for_each_trial(model_folder, tmp_path):
     job = [f"model={model_folder('t5')}", f"output={tmp_path}", "domains=[recipes,football]"]
     space = ROOT / "tune_spaces/alpha_beta.yaml"
-    design = Design(ROOT / "jobs/scd.yaml", space, [*in_process.QUICK, *job])
+    design = Design(
+        ROOT / "jobs/scd.yaml", space, [*(x for x in in_process.QUICK if "beta" not in x), *job]
+    )
     model = sum(each.stat().st_size for each in model_folder("t5").glob("*.*"))
     assert design.bytes_needed(ArtifactStore(design.job.output)) == pytest.approx(
         (25 + 2) * model, rel=0.25

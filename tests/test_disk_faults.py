@@ -132,12 +132,12 @@ def test_another_jobs_leases_are_kept(tmp_path):
 def test_no_stage_starts_over(tmp_path):
     network, history = torch.nn.Linear(2, 2), [{"total": 1.0}]
     optimizer = torch.optim.Adam(network.parameters())
-    checkpoints.save(Location(tmp_path / "stage/checkpoint.pt"), network, optimizer, history)
+    checkpoints.save(Location(tmp_path / "stage/checkpoint.pt"), network, optimizer, history, [])
 
     def resume(folder):
         try:
             assert (
-                checkpoints.restore(Location(folder / "checkpoint.pt"), network, optimizer, 9)
+                checkpoints.restore(Location(folder / "checkpoint.pt"), network, optimizer, [], 9)
                 == history
             )
         except OSError as error:

@@ -7,6 +7,7 @@ from adaptmt.runs.job_file import job_keys, load_job
 from adaptmt.storage.location import Location
 
 ROOT = Path(__file__).parents[1]
+
 MINIMAL = "model: m\nsrc: en\ntgt: de\nmethods: [scd]\noutput: out\n"
 
 
@@ -113,3 +114,10 @@ def test_a_variant_may_be_named_like_the_end_of_a_range(load):
 def test_every_key_is_documented():
     manual = (ROOT / "docs" / "jobs.md").read_text(encoding="utf-8")
     assert [key for key in job_keys() if f"`{key}`" not in manual] == []
+
+
+def test_an_override_of_a_stages_length_replaces_the_files():
+    overrides = ["train.steps=5", "variants.long={method: scd, train.epochs: 9}"]
+    job = load_job(ROOT / "jobs/demo.yaml", overrides)
+    lengths = [(each.train.steps, each.train.epochs) for each in (job, job.variants["long"])]
+    assert lengths == [(5, None), (None, 9)]

@@ -1,6 +1,7 @@
 """A sweep through the command line on two CPUs: interrupted, continued, and looked at."""
 
 import json
+import re
 import signal
 from collections import Counter
 from types import SimpleNamespace
@@ -45,7 +46,7 @@ def sweep(model_folder, tmp_path_factory):
 def test_it_continues_after_ctrl_c_and_outlives_a_failed_trial(sweep):
     assert sweep.before and sweep.before.items() <= manifests(sweep.output).items()
     assert [each["status"] for each in sweep.trials] == ["finished", "finished", "failed"]
-    assert "alpha=1e+39 -> failed: the loss is not finite" in sweep.done.stderr
+    assert re.search(r"alpha=1e\+39 -> failed: scd .*: the loss is not finite", sweep.done.stderr)
     kinds = Counter(path.parent.name.partition("-")[0] for path in manifests(sweep.output))
     assert (kinds["stage"], kinds["teacher"]) == (1 + 2, 2)  # its examples, and its cache
     assert [each.name[:10] for each in sweep.output.glob("jobs/*")] == ["alpha_beta"]

@@ -220,7 +220,7 @@ def test_a_rung_scores_only_the_domains_seen_so_far(start):
     sweep.answer([Question(sweep.design.points()[0], 0)])
     (trial,), (pause,) = sweep.record.trials, (x for x in sweep.built if x.kind == "pause")
     assert list(trial.scores) == trial.order[:2]
-    assert (pause.steps, kinds(sweep)["stage"]) == (2, 1)  # half of three stages of four steps
+    assert (pause.share, kinds(sweep)["stage"]) == (0.5, 1)  # half of three stages
 
 
 @pytest.mark.parametrize("method", ["scd", "scd-plus", "lfr"])

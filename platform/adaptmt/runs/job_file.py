@@ -24,6 +24,7 @@ TEXT_KEYS = ("model", "src", "tgt", "data", "general", "glossary", "continues", 
 # These map the user's own names, which may hold dots, to values.
 MAPPING_KEYS = ("languages", "variants")
 BY_DOMAIN_KEYS = ("encoding", "knn.tau")  # these take one value, or a mapping
+LENGTH_KEYS = ("train.steps", "train.epochs")
 CUSTOM = "custom"  # the section whose keys a user's own methods define
 WHOLE_JOB_SECTIONS = ("eval", "resources")
 
@@ -82,7 +83,15 @@ def overridden(entries: JobFile, overrides: Sequence[str]) -> JobFile:
 def with_value(entries: JobFile, key: str, entry: Setting) -> JobFile:
     if key in MAPPING_KEYS:
         entries = {k: each for k, each in entries.items() if k.partition(".")[0] != key}
-    return entries | {leaf: Setting(x, entry.place) for leaf, x, _ in _leaves({key: entry.value})}
+    leaves = _leaves({key: entry.value})
+    return _changed(entries, {leaf: Setting(x, entry.place) for leaf, x, _ in leaves})
+
+
+def _changed(entries: JobFile, changes: JobFile) -> JobFile:
+    """A stage's length in steps replaces one in epochs, and the other way round."""
+    if any(key in changes and changes[key].value is not None for key in LENGTH_KEYS):
+        entries = {key: each for key, each in entries.items() if key not in LENGTH_KEYS}
+    return entries | changes
 
 
 def only_method(entries: JobFile, name: Setting) -> JobFile:
@@ -90,7 +99,7 @@ def only_method(entries: JobFile, name: Setting) -> JobFile:
     shared = {k: x for k, x in entries.items() if k.partition(".")[0] != "variants"}
     shared.pop("eval.baseline", None)
     if (key := f"variants.{name.value}") in entries:
-        return shared | _changes(key, entries[key])
+        return _changed(shared, _changes(key, entries[key]))
     return shared | {"methods": Setting([name.value], name.place)}
 
 
@@ -98,7 +107,7 @@ def job_from(entries: JobFile, path: object) -> Job:
     shared = {key: each for key, each in entries.items() if not key.startswith("variants.")}
     job = _validate(shared, path)
     variants = {
-        key.removeprefix("variants."): _validate(shared | _changes(key, each), path)
+        key.removeprefix("variants."): _validate(_changed(shared, _changes(key, each)), path)
         for key, each in entries.items()
         if key not in shared
     }

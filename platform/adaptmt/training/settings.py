@@ -41,7 +41,7 @@ class TrainSection(_Common):
         require_positive(self, "checkpoint_minutes")
         require(
             None in (self.steps, self.epochs),
-            "epochs and steps each set a stage's length. Set one of them to null",
+            "epochs and steps each set a stage's length. Give only one",
         )
         fractions = {
             "label_smoothing": [self.label_smoothing or 0.0],
