@@ -2,7 +2,7 @@
 
 from torch.optim import Optimizer
 
-# With this, the last quarter of the steps make up two thirds of the mean (Shamir and Zhang, 2013).
+# Polynomial-decay averaging, in which the last quarter of the steps make up two thirds of the mean.
 RECENCY = 3
 
 

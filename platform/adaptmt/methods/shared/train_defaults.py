@@ -37,7 +37,7 @@ class TrainDefaults:
         epochs = asked.epochs or USUAL_EPOCHS
         steps = asked.steps or epochs * tokens / (batch * asked.batches_per_step)
         defaults: dict[str, Any] = {
-            # Under Adam the best rate falls with a model's width (Yang et al., 2022).
+            # Under Adam the best rate falls with a model's width.
             "learning_rate": float(f"{family.rate * REFERENCE_WIDTH / footprint.width:.1e}"),
             "warmup_steps": min(max(round(WARMUP_SHARE * steps), MIN_WARMUP), MAX_WARMUP),
             "batch_tokens": batch,
