@@ -18,7 +18,8 @@ from adaptmt.models.source import ModelSource
 from adaptmt.runs.manifest import Manifest
 from adaptmt.storage.location import Location
 from adaptmt.training import checkpoints, loop
-from adaptmt.training.settings import TrainSection
+from adaptmt.training.settings import TrainSection, TrainSettings
+from adaptmt.training.stopping import EarlyStopping, Validation
 from adaptmt.translation.masks import masking
 from adaptmt.workflow.artifacts import ArtifactStore
 from in_process import final, weights_of
@@ -54,6 +55,27 @@ def test_a_stage_stops_after_two_idle_checks_and_keeps_its_best(done, t5):
     logits, labels = tiny_models.forced_logits("t5", oracle, tokenizer, dev)
     loss = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
     assert loss.item() == pytest.approx(summary["dev_after"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "kept", "last"),
+    [
+        ([1.9, 1.8, 1.85, 1.9], None, 10, 20),
+        ([2.1, 2.2, 2.3], None, 0, 15),
+        # The first check has the least sum, but comes before the end of an epoch.
+        ([1.9, 1.89, 1.88, 1.87, 1.9, 1.9], [1.0, 1.2, 1.15, 1.1, 1.1, 1.1], 20, 30),
+        # The new domain's gain keeps the stage going, but is not worth what the old ones lose.
+        ([1.9, 1.8, 1.7, 1.6, 1.5, 1.5, 1.5], [1.0, 1.0, 1.0, 1.2, 1.4, 1.4, 1.4], 15, 35),
+    ],
+)
+def test_the_rule_worked_by_hand(new, old, kept, last):
+    validation = Validation([], [], TrainSettings(warmup_steps=5))
+    validation.start = {"dev": 2.0}
+    stopping, history = EarlyStopping(validation, steps_an_epoch=14), []
+    while not stopping.is_over(history):
+        check = len(history) // 5
+        history += [*[{}] * 4, {"dev": new[check]} | ({"old_dev": old[check]} if old else {})]
+    assert (stopping.best_step(history), len(history)) == (kept, last)
 
 
 @pytest.mark.parametrize("steps_before_the_end", [0, 3, 12])

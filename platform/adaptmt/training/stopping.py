@@ -1,6 +1,7 @@
 """Deciding on dev when a stage ends, which weights it keeps, and whether it has done harm."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -61,6 +62,7 @@ class Validation:
 
     def _row(self, new: list[Measured], old: list[Measured]) -> dict[str, float]:
         row = {DEV: fmean(x.loss for x in new), ACCURACY: fmean(x.accuracy for x in new)}
+        # The old domains together weigh as much as the new one, however many they are.
         return row | ({OLD_DEV: fmean(each.loss for each in old)} if old else {})
 
 
@@ -72,21 +74,38 @@ class EarlyStopping:
         interval = round(steps_an_epoch / CHECKS_AN_EPOCH)
         self.interval = min(max(interval, MIN_INTERVAL), MAX_INTERVAL)
         self._most_steps = MAX_EPOCHS * max(steps_an_epoch, self.interval)
+        # The old domains favour whatever has moved least, so they get their say after an epoch.
+        self._an_epoch = min(steps_an_epoch, CHECKS_AN_EPOCH * self.interval)
 
     def best_step(self, history: History) -> int:
         """Return the step whose weights are kept, which is 0 if no check has beaten the start."""
-        best, least = 0, _criterion(self.validation.start)
-        for step in range(self.interval, len(history) + 1, self.interval):
-            if (loss := _criterion(history[step - 1])) < least - MIN_GAIN:
-                best, least = step, loss
+        start, best, least = self.validation.start[DEV], 0, math.inf
+        for step, row in self._checks(history):
+            if step < self._an_epoch:
+                best = self._best_for_the_new(history[:step])
+            elif OLD_DEV not in row:
+                return self._best_for_the_new(history)
+            elif row[DEV] < start - MIN_GAIN and row[DEV] + row[OLD_DEV] < least - MIN_GAIN:
+                best, least = step, row[DEV] + row[OLD_DEV]
         return best
 
     def is_over(self, history: History) -> bool:
+        """The old domains often dip and recover, so a stage goes on while the new one gains."""
         if not history or len(history) % self.interval:
             return False
-        # The first steps often do harm before they do good.
-        idle = len(history) - max(self.best_step(history), self._settings.warmup_steps)
+        gains = self.best_step(history), self._best_for_the_new(history)
+        idle = len(history) - max(*gains, self._settings.warmup_steps)
         return idle >= self._settings.patience * self.interval or len(history) >= self._most_steps
+
+    def _best_for_the_new(self, history: History) -> int:
+        best, least = 0, self.validation.start[DEV]
+        for step, row in self._checks(history):
+            if row[DEV] < least - MIN_GAIN:
+                best, least = step, row[DEV]
+        return best
+
+    def _checks(self, history: History) -> Iterator[tuple[int, dict[str, float]]]:
+        return ((x, history[x - 1]) for x in range(self.interval, len(history) + 1, self.interval))
 
     def require_no_divergence(self, history: History) -> None:
         first, last = self.validation.start[DEV], history[-1][DEV]
@@ -95,11 +114,6 @@ class EarlyStopping:
             f"the stage diverged: its dev loss rose from {first:.2f} to {last:.2f} in "
             f"{len(history):,} steps. Try a lower train.learning_rate.",
         )
-
-
-def _criterion(row: dict[str, float]) -> float:
-    """The old domains together weigh as much as the new one, however many they are."""
-    return row[DEV] + row.get(OLD_DEV, 0.0)
 
 
 def weights_of(network: Network) -> list[Tensor]:
