@@ -27,7 +27,7 @@ def manifests(output):
 def sweep(model_folder, tmp_path_factory):
     output = tmp_path_factory.mktemp("sweep") / "out"
     job = [f"model={model_folder('flan-t5')}", f"output={output}", "domains=[recipes,football]"]
-    command = ["sweep", ROOT / "jobs/scd.yaml", *SPACE, *in_process.QUICK, *job, "sweep.rungs=0"]
+    command = ["sweep", ROOT / "jobs/scd.yaml", *in_process.QUICK, *SPACE, *job, "sweep.rungs=0"]
     command += ["resources.workers=2", "decode.max_length_ratio=1"]
     with shell.background(*ADAPTMT, *command, log=output.with_name("log")) as process:
         shell.wait_for(lambda: manifests(output) or process.poll() is not None)
