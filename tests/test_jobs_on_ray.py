@@ -31,7 +31,7 @@ SETTINGS = [
     "train.batches_per_step=3",  # two workers get unequal shares
     "train.checkpoint_minutes=1e-9",
     "decode={beam: 4, max_length_ratio: 1.5}",
-    "knn.rounds=1",
+    "knn={rounds: 1, data: half}",
     "eval.limit=8",
 ]
 

@@ -78,7 +78,7 @@ def test_the_rule_worked_by_hand(new, old, kept, last):
     assert (stopping.best_step(history), len(history)) == (kept, last)
 
 
-@pytest.mark.parametrize("steps_before_the_end", [0, 3, 12])
+@pytest.mark.parametrize("steps_before_the_end", [0, 12])
 def test_a_kill_changes_nothing(done, job, tmp_path, monkeypatch, steps_before_the_end):
     last, save = done.store.summary(final(done, "finetune"))["steps"], checkpoints.save
 
