@@ -20,7 +20,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.methods.shared.cleaning import cleaned
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.stage_training import MakeObjective, examples_of
 from adaptmt.methods.shared.training import Position, Samples, SequentialMethod
@@ -107,7 +106,7 @@ class CustomStage(Stage):
     kept: Samples
 
     def objective(self, store: ArtifactStore) -> MakeObjective:
-        kept = tuple(filter(None, (cleaned(x, self.cleanings or (), store) for x in self.kept)))
+        kept = self.cleaned_samples(self.kept, store)
         return partial(_objective, code=self.code, settings=self.settings, kept=kept)
 
 

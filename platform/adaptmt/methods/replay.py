@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from adaptmt.errors import require_positive
-from adaptmt.methods.shared.cleaning import cleaned
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.stage_training import MakeObjective, examples_of
 from adaptmt.methods.shared.training import Position, Samples, SequentialMethod
@@ -45,8 +44,7 @@ class ReplayStage(Stage):
     ratio: float
 
     def objective(self, store: ArtifactStore) -> MakeObjective:
-        kept = tuple(cleaned(each, self.cleanings or (), store) for each in self.kept)
-        return partial(objective, kept=tuple(filter(None, kept)), ratio=self.ratio)
+        return partial(objective, kept=self.cleaned_samples(self.kept, store), ratio=self.ratio)
 
 
 def objective(student: Student, kept: Samples, ratio: float) -> Objective:

@@ -33,7 +33,7 @@ class Validation:
 
     def begin(self, network: Network) -> None:
         self._first = self._measured(network, self.new)
-        self.start = self._row(self._first, self._measured(network, self.old))
+        self.start = self._row(self._first, old=[])  # only the new domains are held to it
 
     def check(self, network: Network) -> dict[str, float]:
         self._last = self._measured(network, self.new)

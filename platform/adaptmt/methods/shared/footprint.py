@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -20,10 +21,21 @@ class Footprint:
     """The reverse model's keys are counted as those of the forward model."""
 
     def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
-        self._source, self._tokenizer = source, Tokenizer(source, src, tgt)
-        self.config = self._tokenizer.config
-        self.width: int = self.config.d_model
+        self._source, self._direction = source, (src, tgt)
         self._counted: dict[str, float] = {}
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """Every plan has a footprint, but a job that trains nothing seldom uses it."""
+        return Tokenizer(self._source, *self._direction)
+
+    @property
+    def config(self) -> Any:
+        return self._tokenizer.config
+
+    @property
+    def width(self) -> int:
+        return self.config.d_model
 
     def of(self, step: Step) -> int:
         """Estimate the size of a step's artifact in bytes."""

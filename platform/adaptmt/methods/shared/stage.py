@@ -1,5 +1,6 @@
 """The step that trains a stage."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
@@ -69,6 +70,15 @@ class Stage(ModelStep):
     def objective(self, store: ArtifactStore) -> MakeObjective:
         return Student.fine_tuning
 
+    def cleaned(self, corpora: Sequence[Corpus], store: ArtifactStore) -> tuple[Corpus, ...]:
+        return cleaned(corpora, self.cleanings or (), store)
+
+    def cleaned_samples(
+        self, samples: Iterable[Sequence[Corpus]], store: ArtifactStore
+    ) -> tuple[tuple[Corpus, ...], ...]:
+        """Return each old domain's sound pairs, and leave out a domain that has none."""
+        return tuple(filter(None, (self.cleaned(each, store) for each in samples)))
+
     def losses(self, store: ArtifactStore) -> History:
         return read_json_lines(store.file(self, LOSSES))
 
@@ -77,8 +87,8 @@ class Stage(ModelStep):
         work = StageTraining(
             self.parent.source(store),
             self.origin,
-            tuple(map(CompressedCorpus.of, cleaned(self.corpora, self.cleanings or (), store))),
-            cleaned(dev, self.cleanings or (), store) or dev,
+            tuple(map(CompressedCorpus.of, self.cleaned(self.corpora, store))),
+            self.cleaned(dev, store) or dev,
             self.temperature,
             replace(self.train, precision=float_precision(self.train.precision, store)),
             self.seed,
