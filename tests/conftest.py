@@ -25,6 +25,7 @@ os.environ.update(
 import torch  # noqa: E402
 
 import adaptmt.tracking  # noqa: E402, F401  (turns MLflow's telemetry off)
+import tiny_decoders  # noqa: E402
 import tiny_models  # noqa: E402
 from adaptmt.decoding.translator import Translator  # noqa: E402
 from adaptmt.models.model import Model  # noqa: E402
@@ -55,7 +56,7 @@ def model_folder(tmp_path_factory):
     @functools.cache
     def folder(family):
         path = tmp_path_factory.mktemp(family)
-        tiny_models.build(family, path)
+        (tiny_decoders if family in tiny_decoders.KINDS else tiny_models).build(family, path)
         return path
 
     return folder

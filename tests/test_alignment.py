@@ -21,7 +21,7 @@ def test_cross_attention_is_that_of_transformers(family, load_model, model_folde
     )
     tokenizer = tiny_models.load(model_folder(family))[1]
     heads = translator.network.decoder.attention_layers(1)[0].heads
-    found = translator.cross_attention(translator.tokenizer.examples(pairs), [heads + 1, 0])
+    found = translator.source_attention(translator.tokenizer.examples(pairs), [heads + 1, 0])
     for pair, ours in zip(pairs, found, strict=True):
         _, outputs = tiny_models.forced(
             family, theirs.eval(), tokenizer, [pair], output_attentions=True
@@ -29,7 +29,8 @@ def test_cross_attention_is_that_of_transformers(family, load_model, model_folde
         first, second = (
             each.reshape(heads, *each.shape[-2:]) for each in outputs.cross_attentions[:2]
         )
-        torch.testing.assert_close(ours, torch.stack([second[1], first[0]]), atol=1e-4, rtol=0)
+        expected = torch.stack([second[1], first[0]])[:, len(translator.tokenizer.start) :]
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 
 def test_tokens_are_found_in_their_text(family, load_model):
@@ -51,16 +52,16 @@ def test_the_head_that_aligns_is_chosen_over_one_that_counts_positions(t5):
         network = t5.network
 
         @staticmethod
-        def cross_attention(examples, heads):
+        def source_attention(examples, heads):
             for each in examples:
                 source, target, places = links[tuple(each.source)]
                 signals = len(tokenizer.source_prefix)
                 ours = torch.tensor(tokenizer.offsets(source, each.source[signals:-1], False))
                 theirs = torch.tensor(tokenizer.offsets(target, each.target[:-1], True))
-                weights = torch.full((len(heads), len(each.target), len(each.source)), 1e-3)
-                weights[0, 1:, signals:-1] += torch.eye(len(theirs), len(ours))
+                weights = torch.full((len(heads), len(theirs), len(each.source)), 1e-3)
+                weights[0, :, signals:-1] += torch.eye(len(theirs), len(ours))
                 for x, y in places:
-                    weights[3, 1:, signals:-1] += overlapping(theirs, y)[:, None] & overlapping(
+                    weights[3, :, signals:-1] += overlapping(theirs, y)[:, None] & overlapping(
                         ours, x
                     )
                 yield weights

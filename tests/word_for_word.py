@@ -51,6 +51,9 @@ class Characters:
     def encode_targets(self, lines):
         return [[*map(ord, line), EOS] for line in lines]
 
+    def encode_words(self, words, is_target):
+        return [each[:-1] for each in self.encode_sources(words)]
+
     def encode_pairs(self, pairs):
         return {}
 

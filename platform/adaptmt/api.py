@@ -32,6 +32,7 @@ def load(
     datastores: Iterable[AnyPath] = (),
     *,
     glossary: AnyPath | None = None,
+    prompt: str | None = None,
     method: str | None = None,
     order: Sequence[str] | None = None,
     stage: int | None = None,
@@ -51,15 +52,17 @@ def load(
         [Path(each) for each in datastores],
         Choice(method, order, stage, run_seed, job),
     )
-    package = find_package(os.fspath(model), src, tgt, stores, choice).with_settings(**settings)
+    package = find_package(os.fspath(model), src, tgt, stores, choice, prompt).with_settings(
+        **settings
+    )
     return Loaded(package.with_glossary(Path(glossary) if glossary else None))
 
 
-def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False) -> None:
-    """Write a loaded system as a Hugging Face folder, or as an MLflow model."""
+def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False, adapter: bool = False) -> None:
+    """Write a loaded system as a Hugging Face folder, an MLflow model or a PEFT adapter."""
     from adaptmt.cli.export import export
 
-    export(loaded.package, locate(out), Path(out), mlflow, None)
+    export(loaded.package, locate(out), Path(out), mlflow, None, adapter)
 
 
 def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -> Results:

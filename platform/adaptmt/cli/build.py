@@ -64,15 +64,19 @@ def build(
     out: Path,
     knn: KnnSettings,
     resources: Resources,
+    prompt: str | None = None,
 ) -> None:
     out = local_only(lasting_output(Location(out)))
     inputs = Inputs.for_output(work := Location(out / WORK))
-    weights = inputs.model(model, [(domain.src, domain.tgt)])
+    weights = inputs.model(model, [(domain.src, domain.tgt)], prompt)
     system = System(weights, domain.src, domain.tgt, DecodeSettings())
     if exists(domain.location / MANIFEST):
         recipe = _from_store(system, domain.location, knn)
     elif reverse_model or (domain.has_monolingual and not domain.has("train")):
-        recipe = _from_monolingual(system, inputs, reverse_model or model, domain, knn)
+        reverse = reverse_model or model
+        recipe = _from_monolingual(
+            system, inputs, reverse, prompt if reverse == model else None, domain, knn
+        )
     else:
         text, name = DomainText(domain, knn, seed=0), domain.location.resolve().name
         rounds = Rounds([with_pairs(system, text, name)])
@@ -100,11 +104,18 @@ def build(
 
 
 def _from_monolingual(
-    system: System, inputs: Inputs, reverse_model: str, domain: Domain, knn: KnnSettings
+    system: System,
+    inputs: Inputs,
+    reverse_model: str,
+    prompt: str | None,
+    domain: Domain,
+    knn: KnnSettings,
 ) -> _Recipe:
     path = domain.files.path(UNLABELLED, 1)
     require(domain.has_monolingual, f"{path}: no such file for the reverse model to translate.")
-    reverse = inputs.reverse_model(reverse_model, [(domain.src, domain.tgt)], "--reverse-model")
+    reverse = inputs.reverse_model(
+        reverse_model, [(domain.src, domain.tgt)], prompt, "--reverse-model"
+    )
     text = DomainText(domain, knn, seed=0)
     rounds = iterated(system, reverse, text, knn.rounds if text.has_sources else 1)
     return _Recipe(rounds, _origin(domain, UNLABELLED), reverse)

@@ -39,7 +39,7 @@ def add(
     stem = data and origin_of(data, datastore.src, datastore.tgt)
     pairs = _pairs_in(data, datastore, encoding) if data else [pair]
     try:
-        found = ModelSource.find(model or datastore.model)
+        found = ModelSource.find(model or datastore.model, prompt=datastore.prompt)
     except AdaptmtError as error:
         raise AdaptmtError(f"{error} Say where the datastore's model is with --model.") from None
     translator = Translator(Model(found, datastore.src, datastore.tgt))

@@ -14,7 +14,12 @@ from adaptmt.tracking import server
 
 
 def export(
-    package: Package, source: Location, out: Path, as_mlflow: bool, name: str | None
+    package: Package,
+    source: Location,
+    out: Path,
+    as_mlflow: bool,
+    name: str | None,
+    as_adapter: bool,
 ) -> str | None:
     """Return the URI under which it was registered, if it was."""
     out = local_only(out)
@@ -24,9 +29,10 @@ def export(
         not name or bool(server.team_uri()) or bool(Manifest.open(source).finished),
         f"{source} is no output with an MLflow of its own. Set MLFLOW_TRACKING_URI for --register.",
     )
+    require(not (as_adapter and (as_mlflow or name)), "an MLflow model is whole. Omit --adapter.")
     if not (as_mlflow or name):
         with atomic(out.resolve()) as draft:
-            write_folder(package, draft)
+            write_folder(package, draft, as_adapter=as_adapter)
         return None
     from adaptmt.serving import mlflow_model  # MLflow is slow to import
 

@@ -31,6 +31,7 @@ from adaptmt.cli.options import (
     OwnTgtOption,
     PairsOption,
     PrecisionOption,
+    PromptOption,
     RunSeedOption,
     SrcOption,
     StageOption,
@@ -126,6 +127,7 @@ def translate(
     tgt: OwnTgtOption = None,
     datastore: StoresOption = None,
     glossary: GlossaryOption = None,
+    prompt: PromptOption = None,
     source: Annotated[
         Path | None, Option("-i", "--input", help="Standard input by default.", callback=on_disk)
     ] = None,
@@ -161,7 +163,7 @@ def translate(
     from adaptmt.serving.choosing import Choice, find_package
 
     choice = Choice(method, order, stage, run_seed, job)
-    package = find_package(model, src, tgt, datastore or [], choice).with_settings(
+    package = find_package(model, src, tgt, datastore or [], choice, prompt).with_settings(
         beam=beam,
         length_penalty=length_penalty,
         max_length_ratio=max_length_ratio,
@@ -184,10 +186,14 @@ def export(
     register: Annotated[
         str | None, Option(metavar="NAME", help="The same, and add it to MLflow's registry.")
     ] = None,
+    adapter: Annotated[
+        bool, Option("--adapter", help="Write only the LoRA adapter, as PEFT loads it.")
+    ] = False,
     src: OwnSrcOption = None,
     tgt: OwnTgtOption = None,
     datastore: StoresOption = None,
     glossary: GlossaryOption = None,
+    prompt: PromptOption = None,
     beam: BeamOption = None,
     length_penalty: LengthPenaltyOption = None,
     precision: PrecisionOption = None,
@@ -202,11 +208,11 @@ def export(
     from adaptmt.serving.choosing import Choice, find_package
 
     choice = Choice(method, order, stage, run_seed, job)
-    package = find_package(model, src, tgt, datastore or [], choice).with_settings(
+    package = find_package(model, src, tgt, datastore or [], choice, prompt).with_settings(
         beam=beam, length_penalty=length_penalty, precision=precision
     )
     source, package = locate(model), package.with_glossary(glossary)
-    print_exported(package, source, out, export(package, source, out, mlflow, register))
+    print_exported(package, source, out, export(package, source, out, mlflow, register, adapter))
 
 
 @datastore_app.command()
@@ -230,6 +236,7 @@ def build(
     k: Annotated[int | None, Option(help="Neighbours a token: 32, or 8 without a gate.")] = None,
     workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
     encoding: EncodingOption = None,
+    prompt: PromptOption = None,
 ) -> None:
     """Build a datastore from parallel or monolingual text, and fit its gate."""
     from adaptmt.cli.build import build
@@ -240,7 +247,7 @@ def build(
 
     knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
     domain = Domain(fetched_data(data), src, tgt, encoding=encoding, all_for_training=True)
-    build(model, reverse_model, domain, out, knn, Resources(workers))
+    build(model, reverse_model, domain, out, knn, Resources(workers), prompt)
 
 
 @datastore_app.command()

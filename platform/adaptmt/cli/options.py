@@ -49,6 +49,9 @@ StoresOption = Annotated[
 GlossaryOption = Annotated[
     Path | None, Option(help="Terms to use: TBX, or a table with a column for each language.")
 ]
+PromptOption = Annotated[
+    str | None, Option(help="For a decoder-only model: text with {source}, {src} and {tgt}.")
+]
 BeamOption = Annotated[int | None, setting("1 is greedy.", "4")]
 LengthPenaltyOption = Annotated[float | None, setting("Higher favours longer output.", "1")]
 PrecisionOption = Annotated[

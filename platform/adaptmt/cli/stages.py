@@ -41,4 +41,4 @@ def _described(train: TrainSettings) -> str:
         f"{f'{train.steps:,} steps' if train.steps else length}, learning rate "
         f"{train.learning_rate:g}, warm-up {train.warmup_steps:,}, {train.batches_per_step} x "
         f"{train.batch_tokens:,} tokens, {dropout}, label smoothing {train.label_smoothing:g}"
-    )
+    ) + f", LoRA of rank {train.lora_rank}" * bool(train.lora_rank)

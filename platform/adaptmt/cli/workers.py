@@ -29,11 +29,12 @@ class Workers(ExitStack):
         self, store: ArtifactStore, resources: Resources, models: Sequence[ModelSource]
     ) -> None:
         super().__init__()
-        self.store, self.resources, self.models = store, resources, models
+        self.store, self.resources = store, resources
+        self.models = [*models, *(each.base for each in models if each.base)]
         self.log = store.output / "logs" / "ray.log"
         self.hardware: list[dict[str, Any]] = []  # of each worker, once they have started
         self.while_starting: Callable[[], object] = lambda: None
-        revisions = {each.name: each.revision for each in models if each.revision}
+        revisions = {each.name: each.revision for each in self.models if each.revision}
         Manifest.change(store.output, lambda manifest: manifest.pin(revisions))
         self.enter_context(store.leases)
         self._abandoned: list[str] = []

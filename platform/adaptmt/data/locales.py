@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
 
+from adaptmt.errors import require
+
 TAG = re.compile(r"[a-z]{2,3}([-_][a-z0-9]{1,8})*", re.IGNORECASE)
 
 
@@ -24,12 +26,30 @@ def script(code: str) -> str | None:
     return langcodes.get(code).maximize().script if langcodes.tag_is_valid(code) else None
 
 
+def region(code: str) -> str | None:
+    import langcodes
+
+    return langcodes.get(code).territory if langcodes.tag_is_valid(code) else None
+
+
 @cache
 def locale_of(code: str) -> Any:
     """Return what Unicode's CLDR knows of a language, or None."""
     from babel import Locale, localedata
 
     return Locale(plain(code)) if localedata.exists(plain(code)) else None
+
+
+def english_name(code: str) -> str:
+    """Return a name such as `Portuguese (Brazil)`. A script is named if it is not the usual one."""
+    import langcodes
+
+    english = locale_of("en")
+    is_known = langcodes.tag_is_valid(code) and plain(code) in english.languages
+    require(is_known, f"{code!r} is no language code. Use one such as de or pt-BR.")
+    unusual = english.scripts.get(script(code)) if script(code) != script(plain(code)) else None
+    details = ", ".join(filter(None, (unusual, english.territories.get(region(code)))))
+    return english.languages[plain(code)] + f" ({details})" * bool(details)
 
 
 def is_language(code: str) -> bool:

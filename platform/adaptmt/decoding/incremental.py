@@ -7,7 +7,7 @@ from torch import Tensor
 
 from adaptmt.decoding.dense import DenseDecoder
 from adaptmt.decoding.sparse import SparseDecoder
-from adaptmt.models.batch import Tokens
+from adaptmt.models.batch import Example
 from adaptmt.models.network import Network
 
 
@@ -25,8 +25,8 @@ class IncrementalDecoder(Protocol):
         """
 
 
-# By device. Each is made from a network, sources, the beam's size and the most steps.
-DECODERS: dict[str, Callable[[Network, Sequence[Tokens], int, int], IncrementalDecoder]] = {
+# By device. Each takes a network, examples without targets, the beam's size and the most steps.
+DECODERS: dict[str, Callable[[Network, Sequence[Example], int, int], IncrementalDecoder]] = {
     "cpu": SparseDecoder,
     "cuda": DenseDecoder,
 }

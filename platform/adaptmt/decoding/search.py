@@ -22,6 +22,7 @@ from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 
 EXTRA_TOKENS = 10  # lets a very short source grow by more than the ratio
+LIKELY_ENDS = 3  # such as the end of a turn, a line feed and a blank line
 
 
 class Queries(NamedTuple):
@@ -75,16 +76,23 @@ def search(
     tokenizer, device = model.tokenizer, network.device
     beams = settings.beams
     limits = [output_limit(source, settings, tokenizer.max_target_tokens) for source in sources]
-    forced = len(tokenizer.start) - 1
-    decoder = DECODERS[device.type](network, sources, beams, max(limits) + forced)
+    # A decoder-only model reads its prompt in one pass, up to the last token.
+    start = tokenizer.start[-1:] if tokenizer.prompt else tokenizer.start
+    forced, prompts = len(start) - 1, [tokenizer.example(source, []) for source in sources]
+    decoder = DECODERS[device.type](network, prompts, beams, max(limits) + forced)
     live = torch.arange(len(sources), device=device)  # the sentence in each row
     alive, parents = live * beams, live.new_zeros(len(sources), beams)  # one beam each, at first
-    for token in tokenizer.start:
+    for token in start:
         states = decoder.step(torch.full_like(parents, token), parents, alive)
 
     dice = [random.Random(f"{seed} {source}") for source in sources] if settings.sample else []
     finished = Finished(len(sources), beams, max(limits), device)
     limit, banned = live.new_tensor(limits), live.new_tensor(model.banned_tokens)
+    end_tokens = live.new_tensor(tokenizer.end_tokens)
+    is_end = live.new_zeros(network.head.output.out_features, dtype=torch.bool)
+    is_end[end_tokens] = True
+    # Enough for a full beam to go on, even if every hypothesis has its likeliest ends here.
+    candidates = (1 + min(len(end_tokens), LIKELY_ENDS)) * beams
     prefixes = live.new_empty(len(sources), beams, 0)
     scores = torch.full((len(sources), beams), -torch.inf, device=device)  # -inf for a dead beam
     scores[:, 0] = 0.0
@@ -93,6 +101,10 @@ def search(
     for length in range(1, max(limits) + 1):
         queries = Queries(states, prefixes.flatten(0, 1)[alive], live[alive // beams])
         log_probs = score_next(queries).index_fill_(1, banned, -torch.inf)
+        if model.renormalises:
+            torch.log_softmax(log_probs, -1, out=log_probs)
+        if tokenizer.prompt and length == 1:  # a model may like to begin with a blank line
+            log_probs.index_fill_(1, end_tokens, -torch.inf)
         if model.forces_eos and length in limits:
             must_end = limit[queries.sentences] == length
             log_probs.masked_fill_(must_end[:, None], -torch.inf)
@@ -101,12 +113,11 @@ def search(
             draws = sent_to(device, torch.tensor([each.random() for each in dice]))
             totals, parents, tokens = _sample(log_probs, scores, draws, settings.temperature)
         else:
-            # Twice the beam, so that a full beam goes on even if every hypothesis can end here.
-            totals, parents, tokens = best_continuations(log_probs, alive, scores, 2 * beams)
+            totals, parents, tokens = best_continuations(log_probs, alive, scores, candidates)
         prefixes = torch.cat([prefixes.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
 
         penalty = (length + forced) ** settings.length_penalty
-        ends = (tokens == tokenizer.eos) | (limit[live] == length)[:, None]
+        ends = is_end[tokens] | (limit[live] == length)[:, None]
         ending = torch.where(ends, totals / penalty, -torch.inf)[:, :beams]
         ended = finished.add(live, ending, prefixes)
 

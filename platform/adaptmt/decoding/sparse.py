@@ -14,9 +14,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adaptmt.models.batch import CACHED_TOKENS, Packed, Tokens
-from adaptmt.models.layers import Attention
-from adaptmt.models.network import Network
+from adaptmt.models.batch import CACHED_TOKENS, Example, Packed, Tokens
+from adaptmt.models.decoder_only import DecoderOnly
+from adaptmt.models.layers import Attention, soft_capped
+from adaptmt.models.network import EncoderDecoder, Network
 
 LANES = 16  # floats in a vector register
 
@@ -44,55 +45,80 @@ class Bags(NamedTuple):
 
 
 class Past:
-    """Self-attention. Each step appends a slot for each beam, and a slot has a row a head."""
+    """Self-attention. Each step appends a slot for each beam, and a slot has a row a head of keys.
 
-    def __init__(self, network: Network, sources: Sequence[Tokens], beams: int, steps: int) -> None:
+    A decoder-only model's prompts fill the first slots. A sentence's beams share those of its
+    source, and all the sentences those of the prefix.
+    """
+
+    def __init__(
+        self, network: Network, examples: Sequence[Example], beams: int, steps: int
+    ) -> None:
         layers: list[Attention] = network.decoder.attention_layers(0)
-        self._heads, size = layers[0].heads, layers[0].size
+        first, dtype = layers[0], _cache_dtype(network)
+        self._heads = first.key_heads
+        self._key_head = torch.arange(first.heads)[:, None] // (first.heads // first.key_heads)
         self._position_bias = network.decoder.position_bias(steps, network.device)[0]
-        self._ancestry = torch.empty(len(sources), beams, 0, dtype=torch.long)  # their slots
-        self._new = slice(0, 0)
-        shape = sum(map(len, sources)) * beams * self._heads, size  # room that is seldom outgrown
+        slots = present = torch.empty(len(examples), 0, dtype=torch.long)
+        prompts = network.prefill(examples) if isinstance(network, DecoderOnly) else None
+        if prompts:
+            slots, present = prompts.slots, prompts.present
+        self._ancestry = (slots * self._heads)[:, None].expand(-1, beams, -1)  # each beam's slots
+        self._prompt_bias, self._prompt_lengths = present.log(), present.sum(1)
+        self._new = slice(0, len(prompts.positions) * self._heads if prompts else 0)
+        room = sum(len(each.source) for each in examples) * beams  # it is seldom outgrown
+        shape = self._new.stop + room * self._heads, first.size
         self._keys = {each: torch.empty(shape) for each in layers}
-        self._values = {each: torch.empty(shape, dtype=_cache_dtype(network)) for each in layers}
+        self._values = {each: torch.empty(shape, dtype=dtype) for each in layers}
+        while prompts and prompts.cache:
+            self._append(*prompts.cache.popitem())
 
-    def advance(self, parents: Tensor, alive: Tensor) -> int:
-        """Give each living beam a slot, and return its position."""
-        heads, step = self._heads, self._ancestry.size(2)
+    def advance(self, parents: Tensor, alive: Tensor) -> Tensor:
+        """Give each living beam a slot, and return their positions."""
+        heads, step = self._heads, self._ancestry.size(2) - self._prompt_bias.size(1)
         self._new = slice(self._new.stop, self._new.stop + len(alive) * heads)
         slots = torch.arange(self._new.start, self._new.stop, heads)
         own = torch.zeros_like(parents).put_(alive, slots)
         inherited = self._ancestry[torch.arange(len(parents))[:, None], parents]
         self._ancestry = torch.cat([inherited, own[..., None]], 2)
-        rows = self._ancestry.flatten(0, 1)[alive, None] + torch.arange(heads)[:, None]
-        self._bags = bags = Bags.of(rows)
-        bias = self._position_bias[:, step, : step + 1].expand_as(rows).contiguous()
-        shape = len(alive) * heads, self._new.stop
+        rows = self._ancestry.flatten(0, 1)[alive, None] + self._key_head
+        self._bags, sentences = (bags := Bags.of(rows)), alive // parents.size(1)
+        biases = self._prompt_bias[sentences, None], self._position_bias[:, step, : step + 1]
+        bias = torch.cat([each.expand(*rows.shape[:2], -1) for each in biases], 2)
+        shape = len(bags.starts) - 1, self._new.stop
         self._bias = torch.sparse_csr_tensor(
             bags.starts, bags.rows, bias.flatten(), shape, check_invariants=False
         )
-        return step
+        self._positions = self._prompt_lengths[sentences] + step
+        return self._positions
 
     def keep(self, sentences: Tensor) -> None:
-        self._ancestry = self._ancestry[sentences]
+        self._ancestry, self._prompt_bias, self._prompt_lengths = (
+            each[sentences] for each in (self._ancestry, self._prompt_bias, self._prompt_lengths)
+        )
 
     def __call__(self, attention: Attention, x: Tensor) -> Tensor:
-        queries, *fresh = attention.queries_keys_and_values(x)
-        keys, values, used = self._keys[attention], self._values[attention], self._new.stop
-        for table, new in zip((keys, values), fresh, strict=True):
-            if len(table) < used:
-                table.resize_(2 * used, attention.size)
-            table[self._new] = new.flatten(0, 1)
+        queries, *fresh = attention.queries_keys_and_values(x, self._positions)
+        self._append(attention, fresh)
+        keys, values = self._keys[attention][: self._new.stop], self._values[attention]
         scores = torch.sparse.sampled_addmm(
-            self._bias, queries.flatten(0, 1).float(), keys[:used].T, alpha=attention.scale
-        )
-        return self._bags.sums(values, scores.values().view(len(x), self._heads, -1).softmax(-1))
+            self._bias, queries.flatten(0, 1).float(), keys.T, alpha=attention.scale
+        ).values()
+        if attention.cap:  # which must not lift the padding
+            scores = soft_capped(scores, attention.cap) + self._bias.values()
+        return self._bags.sums(values, scores.view(len(x), attention.heads, -1).softmax(-1))
+
+    def _append(self, attention: Attention, fresh: Sequence[Tensor]) -> None:
+        for table, new in zip((self._keys[attention], self._values[attention]), fresh, strict=True):
+            if len(table) < self._new.stop:
+                table.resize_(2 * self._new.stop, attention.size)
+            table[self._new] = new.flatten(0, 1)
 
 
 class Source:
     """Cross-attention. Its keys never change, so they can lie across: a row for each dimension."""
 
-    def __init__(self, network: Network, sources: Sequence[Tokens]) -> None:
+    def __init__(self, network: EncoderDecoder, sources: Sequence[Tokens]) -> None:
         layers: list[Attention] = network.decoder.attention_layers(1)
         self._heads, self._size, longest = layers[0].heads, layers[0].size, max(map(len, sources))
         self._width = width = math.ceil(longest / LANES) * LANES
@@ -132,21 +158,25 @@ class Source:
 
 class SparseDecoder:
     def __init__(
-        self, network: Network, sources: Sequence[Tokens], beams: int, max_steps: int
+        self, network: Network, examples: Sequence[Example], beams: int, max_steps: int
     ) -> None:
         self._decoder = network.decoder
-        self._past = Past(network, sources, beams, max_steps)
-        self._source = Source(network, sources)
+        self._past = Past(network, examples, beams, max_steps)
+        self._sources: list[Source] = []
+        if isinstance(network, EncoderDecoder):
+            self._sources.append(Source(network, [each.source for each in examples]))
 
     def step(self, tokens: Tensor, parents: Tensor, alive: Tensor) -> Tensor:
-        position = torch.tensor([self._past.advance(parents, alive)])
-        self._source.advance(alive // tokens.size(1))
-        return self._decoder(tokens.take(alive), position, [self._past, self._source])
+        positions = self._past.advance(parents, alive)
+        for each in self._sources:
+            each.advance(alive // tokens.size(1))
+        return self._decoder(tokens.take(alive), positions, [self._past, *self._sources])
 
     def drop(self, finished: Tensor) -> Tensor:
         rows = (~finished).nonzero()[:, 0]
         self._past.keep(rows)
-        self._source.keep(rows)
+        for each in self._sources:
+            each.keep(rows)
         return rows
 
 

@@ -68,7 +68,7 @@ class Translator:
         sources = [piece for each in pieces.values() for piece in each]
         outputs = iter(self.search(sources, settings, scorer, seed))
         found = {
-            line: [Example(piece, next(outputs).tokens, self.tokenizer.start) for piece in each]
+            line: [self.tokenizer.example(piece, next(outputs).tokens) for piece in each]
             for line, each in pieces.items()
         }
         return [found.get(line, []) for line in lines]
@@ -100,14 +100,9 @@ class Translator:
         """Return each example's final decoder states, as [target length, model] on the CPU."""
         return self._forced(examples, lambda rows: by_example(self.network(rows).cpu(), rows))
 
-    def cross_attention(self, examples: Sequence[Example], heads: Sequence[int]) -> list[Tensor]:
-        """Return each example's weights, as [heads, decoder inputs, source] on the CPU."""
-
-        def attend(rows: list[Example]) -> list[Tensor]:
-            padded = zip(self.network.cross_attention(rows, heads).cpu(), rows, strict=True)
-            return [x[:, : len(y.start) + len(y.target) - 1, : len(y.source)] for x, y in padded]
-
-        return self._forced(examples, attend)
+    def source_attention(self, examples: Sequence[Example], heads: Sequence[int]) -> list[Tensor]:
+        """Return each example's weights, as [heads, target without its end, source] on the CPU."""
+        return self._forced(examples, lambda rows: self.network.source_attention(rows, heads))
 
     def _forced(
         self, examples: Sequence[Example], work: Callable[[list[Example]], list[Tensor]]

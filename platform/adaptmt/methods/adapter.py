@@ -39,6 +39,7 @@ class AdapterMethod(OneDomainMethod):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdapterStage(Stage):
     method = AdapterMethod.name
+    takes_lora = False
 
     size: int
 

@@ -52,7 +52,9 @@ class Ewc(SequentialMethod):
         own = self.job.section(EwcSettings)
         samples = tuple(self.sample(name, "dev", own.sentences) for name in at.old)
         label, precision = f"ewc after {' > '.join(at.old)}", self.job.train.precision
-        importance = Importance(at.teacher.weights, samples, precision, label=label)
+        rank = self.job.lora.rank
+        lora = (rank, self.job.seed) if rank else None
+        importance = Importance(at.teacher.weights, samples, precision, lora, label=label)
         return self.next_stage(EwcStage, at, weight=own.weight, importance=importance)
 
 
@@ -65,13 +67,15 @@ class Importance(Step):
     weights: Weights
     domains: Samples
     precision: Precision
+    lora: tuple[int, int] | None = None  # the rank, and the seed of any new factors
 
     def tasks(self, store: ArtifactStore) -> list[Task]:
         source, precision = self.weights.source(store), float_precision(self.precision, store)
-        return [Task(partial(_write_importance, source, self.domains, precision), IMPORTANCE)]
+        work = partial(_write_importance, source, self.domains, precision, self.lora or (None, 0))
+        return [Task(work, IMPORTANCE)]
 
     def estimated_bytes(self, footprint: Footprint) -> float:
-        return 2 * footprint.weights
+        return 2 * footprint.trained_weights(self.lora[0] if self.lora else None)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,7 +104,7 @@ def fisher(network: Network, examples: Sequence[Example], dtype: torch.dtype) ->
 
     Unscaled, its size follows the model and the sentences' length, and so would `ewc.weight`.
     """
-    weights, device = dict(network.named_parameters()), network.device
+    weights, device = network.trained, network.device
     squares = [torch.zeros_like(each) for each in weights.values()]
     for example in examples:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
@@ -114,10 +118,14 @@ def fisher(network: Network, examples: Sequence[Example], dtype: torch.dtype) ->
 
 
 def _write_importance(
-    source: ModelSource, domains: Samples, precision: Precision, target: Path
+    source: ModelSource,
+    domains: Samples,
+    precision: Precision,
+    lora: tuple[int | None, int],
+    target: Path,
 ) -> None:
     forget_loaded()
-    model, device = Model(source, domains[0][0].src, domains[0][0].tgt), default_device()
+    model, device = Model(source, domains[0][0].src, domains[0][0].tgt, *lora), default_device()
     network, total = model.network.to(device), dict[str, Tensor]()
     for corpora in domains:
         examples = examples_of(corpora, model.tokenizer)

@@ -54,7 +54,7 @@ class Lfr(SequentialMethod):
             LfrSearch,
             at.teacher.weights,
             dev,
-            self.defaults.resolve(train, dev),
+            self.defaults.resolve(train, dev, self.job.lora.rank),
             weight=own.weight,
             label=f"lfr after {' > '.join(at.old)}",
         )
@@ -91,7 +91,7 @@ def search_objective(student: Student, weight: float) -> Objective:
     teacher = student.frozen(network).train()
     teacher.set_dropout(student.batches.settings.dropout or 0.0)
     _freeze_embeddings_and_norms(network)
-    count = sum(each.numel() for each in network.parameters() if each.requires_grad)
+    count = sum(each.numel() for each in network.trained.values())
     steady = Supervised(student.batches, teacher, learns_targets=False)
     return Objective([steady, Drift(network, -weight / count)])
 
@@ -100,9 +100,9 @@ def objective(student: Student, corner: ModelSource, old: Samples = ()) -> Objec
     """Keep every weight between where it stands now and its value in `corner`."""
     network, tokenizer, bounds = student.model.network, student.model.tokenizer, []
     _freeze_embeddings_and_norms(network)  # the search gave them no room
-    far = Model(corner, tokenizer.src, tokenizer.tgt).network
-    for weight, other in zip(network.parameters(), far.parameters(), strict=True):
-        here, there = weight.detach(), other.detach().to(weight.device)
+    far = Model(corner, tokenizer.src, tokenizer.tgt, student.batches.settings.lora_rank).network
+    for name, weight in network.trained.items():
+        here, there = weight.detach(), far.get_parameter(name).detach().to(weight.device)
         bounds.append((here, here.minimum(there), here.maximum(there)))
 
     def clamp() -> None:
@@ -114,8 +114,6 @@ def objective(student: Student, corner: ModelSource, old: Samples = ()) -> Objec
 
 
 def _freeze_embeddings_and_norms(network: Network) -> None:
-    network.requires_grad_(False)
-    for stack in (network.encoder, network.decoder):
-        for module in stack.modules():
-            if isinstance(module, nn.Linear):
-                module.requires_grad_(True)
+    layers = (x for block in network.blocks for x in block.modules() if isinstance(x, nn.Linear))
+    for each in set(network.parameters()) - {x for layer in layers for x in layer.parameters()}:
+        each.requires_grad_(False)

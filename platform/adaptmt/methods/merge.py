@@ -4,7 +4,7 @@ This is task arithmetic (Ilharco et al., 2023), with a coefficient for each doma
 minimise the mean over the domains of their dev cross-entropy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from adaptmt.methods.shared.stage import MODEL, ModelStep, Stage
 from adaptmt.methods.shared.stage_training import examples_of
 from adaptmt.methods.shared.system import Weights
 from adaptmt.methods.shared.training import AllDomainsMethod, Samples
+from adaptmt.models.lora import Factors
 from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 from adaptmt.models.source import ModelSource
@@ -33,7 +34,7 @@ from adaptmt.workflow.task import Task
 FIRST_RATE = 0.1  # of Adam on the coefficients. It falls linearly to nothing
 BATCHES = TrainSettings(batch_tokens=600, batches_per_step=2)
 
-Change = list[Tensor]  # of each of a network's parameters
+Change = list[Tensor]  # of each of a network's trained parameters
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,21 @@ class Merged(ModelStep):
     def origin(self) -> str:
         return self.base.origin
 
+    @property
+    def lora(self) -> tuple[Weights, int] | None:
+        rank = self.singles[0].train.lora_rank
+        return (self.base, rank * len(self.singles)) if rank else None
+
     def tasks(self, store: ArtifactStore) -> list[Task]:
         base, *singles = (each.source(store) for each in (self.base, *self.singles))
-        return [Task(partial(_write, base, singles, self.dev, self.steps, self.seed), MODEL)]
+        rank = self.singles[0].train.lora_rank
+        return [Task(partial(_write, base, singles, rank, self.dev, self.steps, self.seed), MODEL)]
 
 
 def _write(
     base: ModelSource,
     singles: Sequence[ModelSource],
+    lora_rank: int | None,
     dev: Samples,
     steps: int,
     seed: int,
@@ -88,17 +96,44 @@ def _write(
 ) -> dict[str, Any]:
     forget_loaded()
     direction = dev[0][0].src, dev[0][0].tgt
-    model = Model(base, *direction)
-    changes = [_change(model.network, Model(each, *direction).network) for each in singles]
+    model, loaded = (
+        Model(base, *direction, lora_rank),
+        (Model(x, *direction, lora_rank) for x in singles),
+    )
+    if lora_rank:
+        changes = _side_by_side(model, [each.lora for each in loaded])
+    else:
+        changes = [_change(_weights(model), _weights(each)) for each in loaded]
     batches = OldBatches([examples_of(each, model.tokenizer) for each in dev], 1.0, BATCHES, seed)
     coefficients = merge_into(model.network.to(default_device()), changes, batches, steps)
     model.save(target)
     return {"coefficients": coefficients}
 
 
-def _change(before: Network, after: Network) -> Change:
-    pairs = zip(before.parameters(), after.parameters(), strict=True)
-    return [(y - x).detach() for x, y in pairs]
+def _weights(model: Model) -> list[Tensor]:
+    return [each.detach() for each in model.network.trained.values()]
+
+
+def _change(before: Sequence[Tensor], after: Sequence[Tensor]) -> Change:
+    return [y - x for x, y in zip(before, after, strict=True)]
+
+
+def _side_by_side(model: Model, adapters: Sequence[Mapping[str, Factors]]) -> list[Change]:
+    """Give the model one adapter with the rows of all. Each change is then to `up` alone."""
+    everything = [model.lora, *adapters] if model.source.base else adapters
+
+    def only(chosen: Mapping[str, Factors] | None) -> list[Tensor]:
+        joined = {}
+        for name in everything[0]:
+            ups = [each[name].up.detach() * (each is chosen) for each in everything]
+            down = torch.cat([each[name].down.detach() for each in everything])
+            joined[name] = Factors(down, torch.cat(ups, 1))
+        model.set_lora(joined)
+        return _weights(model)
+
+    afterwards = [only(each) for each in adapters]
+    start = only(everything[0] if model.source.base else None)
+    return [_change(start, each) for each in afterwards]
 
 
 def merge_into(
@@ -112,7 +147,7 @@ def merge_into(
     optimizer = torch.optim.Adam([coefficients])
     for step in range(steps + 1):
         for change, more in zip(changes, (coefficients - applied).tolist(), strict=True):
-            for weight, each in zip(network.parameters(), change, strict=True):
+            for weight, each in zip(network.trained.values(), change, strict=True):
                 weight.detach().add_(each.to(weight.device), alpha=more)
         applied = coefficients.clone()
         if step < steps:
@@ -131,7 +166,9 @@ def _gradient(
         batch = batches.batch(step, number)
         by_token = cross_entropies(network.head(network(batch.examples)), batch.examples)
         weighted_sum(by_token, batch.token_weights).backward()
-    found = [(n, x.grad.cpu()) for n, x in enumerate(network.parameters()) if x.grad is not None]
+    found = [
+        (n, x.grad.cpu()) for n, x in enumerate(network.trained.values()) if x.grad is not None
+    ]
     return torch.stack(
         [torch.stack([(x * each[n]).sum() for n, x in found]).sum() for each in changes]
     )

@@ -12,7 +12,7 @@ from adaptmt.methods.shared.rounds import Rounds
 from adaptmt.methods.shared.system import Pretrained, System
 from adaptmt.methods.shared.train_defaults import TrainDefaults
 from adaptmt.training.example_files import ExampleFile
-from adaptmt.training.settings import TrainSection
+from adaptmt.training.settings import LoraSettings, TrainSection
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.step import Step
 
@@ -25,6 +25,9 @@ class JobSettings(Protocol):
 
     @property
     def train(self) -> TrainSection: ...
+
+    @property
+    def lora(self) -> LoraSettings: ...
 
     @property
     def custom(self) -> Mapping[str, Any]: ...

@@ -25,6 +25,7 @@ class Scratch(OneDomainMethod):
 
 class ScratchStage(Stage):
     method = Scratch.name
+    takes_lora = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ class Example(NamedTuple):
     source: Tokens
     target: Tokens
     start: Tokens  # what the decoder is given before the target, such as its language
+    prefix: Sequence[int] = ()  # what a decoder-only model reads before the source
 
     @property
     def length(self) -> int:

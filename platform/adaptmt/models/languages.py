@@ -4,7 +4,8 @@ import copy
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from adaptmt.data.locales import plain, script
 from adaptmt.errors import AdaptmtError, require
@@ -17,6 +18,14 @@ T5_PROMPTS = re.compile(
     re.IGNORECASE,
 )
 LANGUAGE_TAG = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__")
+MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)*)>")
+OWN_CODES = {"pob": "pt-BR"}  # OPUS uses it so, against ISO 639
+SAME = {"no": "nb", "fil": "tl"}
+# Where a model has a region's variety as a language of its own. Saudi text is in standard Arabic.
+VARIETIES: dict[tuple[str, str | None], str] = {
+    **{("ar", "EG"): "arz", ("ar", "MA"): "ary", ("ar", "TN"): "aeb", ("ar", "IQ"): "acm"},
+    **{("ar", "SY"): "apc", ("ar", "LB"): "apc", ("ar", "YE"): "acq"},
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,8 @@ class Signals:
 
 
 def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
+    if tokenizer.convert_tokens_to_ids("<2en>") != tokenizer.unk_token_id:
+        return _madlad(tokenizer, src, tgt)
     prompts = {
         (task[1], task[2]): settings["prefix"]
         for name, settings in (getattr(config, "task_specific_params", None) or {}).items()
@@ -49,6 +60,13 @@ def t5(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
         prompts=T5_PROMPTS,
         breaks_off_at=T5_OUTPUT_TOKENS,
     )
+
+
+def _madlad(tokenizer: Any, src: str, tgt: str) -> Signals:
+    """MADLAD-400 is a T5 that is told only the target language, by a tag before the source."""
+    tags = {x[1]: x[0] for each in tokenizer.get_vocab() if (x := MADLAD_TAG.fullmatch(each))}
+    pick(src, tags, "source")
+    return Signals(tokenizer.encode(tags[pick(tgt, tags, "target")], add_special_tokens=False))
 
 
 def marian(config: Any, tokenizer: Any, src: str, tgt: str) -> Signals:
@@ -84,16 +102,59 @@ def pick(code: str, known: Iterable[str], side: str) -> str:
     known = sorted(known)
     if code in known:
         return code
-    matches = [each for each in known if plain(each) == plain(code)]
-    if len(matches) > 1:
-        matches = [each for each in matches if script(each) == script(code)] or matches
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        listed = ", ".join(matches)
-        raise AdaptmtError(f"{side} language {code!r} is ambiguous. Use one of: {listed}.")
-    listed = ", ".join(sorted({plain(each) for each in known}))
-    raise AdaptmtError(f"no {side} language {code!r}. The model has: {listed}.")
+    wanted, tags = _tag(code), {each: _tag(each) for each in known}
+    language = VARIETIES.get((wanted.language, wanted.region), wanted.language)
+    same = [x for x in known if tags[x].language == language]
+    if not (same := same or [x for x in known if tags[x].language == wanted.language]):
+        listed = ", ".join(sorted({plain(each) for each in known}))
+        raise AdaptmtError(f"no {side} language {code!r}. The model has: {listed}.")
+    written = [each for each in same if tags[each].script == wanted.script]
+    # A bare code asks for no script, and a bare label of a source rules none out.
+    if wanted.is_bare or (side == "source" and any(tags[each].is_bare for each in same)):
+        written = written or same
+    require(
+        bool(written),
+        f"the model does not have the {side} language {code!r} in its script, {wanted.script}. To "
+        f"take another, name it: {', '.join(same)}.",
+    )
+    ranks = {each: _distance(wanted, tags[each]) for each in written}
+    best = [each for each in written if ranks[each] == min(ranks.values())]
+    require(
+        len({tags[each] for each in best}) == 1,
+        f"{side} language {code!r} is ambiguous. Use one of: {', '.join(best)}.",
+    )
+    return best[0]
+
+
+class _Tag(NamedTuple):
+    language: str
+    script: str | None  # the likely one, if none is named
+    region: str | None
+    names_script: bool
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.region or self.names_script)
+
+
+@cache
+def _tag(code: str) -> _Tag:
+    import langcodes
+
+    code = OWN_CODES.get(code, code).removesuffix("_XX")
+    if not langcodes.tag_is_valid(code):
+        return _Tag(plain(code), None, None, False)
+    parsed, language = langcodes.get(code), plain(code)
+    return _Tag(SAME.get(language, language), script(code), parsed.territory, bool(parsed.script))
+
+
+def _distance(wanted: _Tag, offered: _Tag) -> tuple[bool, bool, int, bool]:
+    """Its own region comes first, then none, and then the nearest by CLDR's language matching."""
+    import langcodes
+
+    regions = [f"{each.language}-{each.region}" for each in (wanted, offered) if each.region]
+    apart = langcodes.tag_distance(regions[0], regions[1]) if regions[1:] else 0
+    return offered.region != wanted.region, bool(offered.region), apart, not offered.names_script
 
 
 def _check_marian_side(code: str, declared: str | None, side: str) -> None:

@@ -27,13 +27,27 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
     return project_each([layer], x)[0]
 
 
+def soft_capped(x: Tensor, cap: float | None) -> Tensor:
+    return x if cap is None else cap * torch.tanh(x / cap)
+
+
 class Attention(nn.Module):
+    """With fewer heads of keys than of queries, it is grouped-query attention."""
+
     def __init__(
-        self, projections: Sequence[nn.Linear], heads: int, scale: float, dropout: float
+        self,
+        projections: Sequence[nn.Linear],
+        heads: int,
+        scale: float,
+        dropout: float,
+        rotary: nn.Module | None = None,
+        cap: float | None = None,
     ) -> None:
+        """`rotary` turns queries and keys by their positions, and `cap` soft-caps the scores."""
         super().__init__()
         self.query, self.key, self.value, self.out = projections
         self.heads, self.size, self.scale = heads, self.out.in_features // heads, scale
+        self.key_heads, self.rotary, self.cap = self.key.out_features // self.size, rotary, cap
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, context: "Context") -> Tensor:
@@ -45,24 +59,33 @@ class Attention(nn.Module):
     def keys_and_values(self, x: Tensor) -> list[Tensor]:
         return self._by_head([self.key, self.value], x)
 
-    def queries_keys_and_values(self, x: Tensor) -> list[Tensor]:
-        return self._by_head([self.query, self.key, self.value], x)
+    def queries_keys_and_values(self, x: Tensor, positions: Tensor) -> list[Tensor]:
+        found = self._by_head([self.query, self.key, self.value], x)
+        return [*self.rotary(*found[:2], positions), found[2]] if self.rotary else found
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
         """All are [rows, heads, length, size]; the bias broadcasts over the scores."""
-        if queries.is_cuda:
-            dropout = self.dropout.p if self.training else 0.0
+        if queries.is_cuda and self.cap is None:
+            dropout, groups = self.dropout.p if self.training else 0.0, self.heads // self.key_heads
+            bias = (bias.repeat(1, 1, groups, 1) if groups > 1 else bias).to(queries.dtype)
             return functional.scaled_dot_product_attention(
-                queries, keys, values, bias.to(queries.dtype), dropout, scale=self.scale
-            )
+                self._grouped(queries), keys, values, bias, dropout, scale=self.scale
+            ).reshape(queries.shape)
         # A CPU's fused kernel is made for long sequences, and is the slower way for sentences.
-        return self.dropout(self.weights(queries, keys, bias).to(values.dtype)) @ values
+        weights = self.dropout(self.weights(queries, keys, bias).to(values.dtype))
+        return (self._grouped(weights) @ values).view(queries.shape)
 
     def weights(self, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
-        return bias.add(queries.contiguous() @ keys.contiguous().mT, alpha=self.scale).softmax(-1)
+        products = self._grouped(queries).contiguous() @ keys.contiguous().mT
+        products = soft_capped(products, self.cap and self.cap / self.scale)
+        return bias.add(products.view(*queries.shape[:3], -1), alpha=self.scale).softmax(-1)
+
+    def _grouped(self, x: Tensor) -> Tensor:
+        """Make the heads that share their keys one head, so that no key has to be repeated."""
+        return x.reshape(len(x), self.key_heads, -1, x.size(3))
 
     def _by_head(self, layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
-        return [each.view(*x.shape[:-1], self.heads, -1) for each in project_each(layers, x)]
+        return [each.view(*x.shape[:-1], -1, self.size) for each in project_each(layers, x)]
 
 
 class Context(Protocol):
@@ -117,9 +140,12 @@ class Block(nn.Module):
         norms: Sequence[nn.Module],
         norm_first: bool,
         dropout: float,
+        output_norms: Sequence[nn.Module] = (),
     ) -> None:
+        """Gemma also has `output_norms`, for what each sublayer adds."""
         super().__init__()
         self.sublayers, self.norms = nn.ModuleList(sublayers), nn.ModuleList(norms)
+        self.output_norms = nn.ModuleList(output_norms) if output_norms else None
         self.norm_first = norm_first
         self.dropout = nn.Dropout(dropout)
         self.adapter: nn.Module = nn.Identity()
@@ -127,7 +153,9 @@ class Block(nn.Module):
     def forward(self, x: Tensor, contexts: Sequence[Context]) -> Tensor:
         for index, (sublayer, norm) in enumerate(zip(self.sublayers, self.norms, strict=True)):
             context = contexts[index : index + 1]  # none is left for the feed-forward layer
-            if self.norm_first:
+            if self.output_norms:
+                x = x + self.output_norms[index](sublayer(norm(x), *context).float())
+            elif self.norm_first:
                 x = x + self.dropout(sublayer(norm(x), *context))
             else:
                 x = norm(x + self.dropout(sublayer(x, *context)))
@@ -210,14 +238,15 @@ class Head(nn.Module):
         output: nn.Linear | Int8Linear,
         scale: float | Tensor = 1.0,
         bias: Tensor | None = None,
+        cap: float | None = None,
     ) -> None:
         super().__init__()
-        self.output, self.scale = output, scale
+        self.output, self.scale, self.cap = output, scale, cap
         # Most models store a bias of zeros, which would cost a pass over the vocabulary.
         self.bias = nn.Buffer(bias, persistent=False) if bias is not None and bias.any() else None
 
     def forward(self, states: Tensor) -> Tensor:
-        logits = project(self.output, states * self.scale)
+        logits = soft_capped(project(self.output, states * self.scale), self.cap)
         return logits if self.bias is None else logits + self.bias
 
     def in_int8(self) -> "Head":
@@ -227,6 +256,6 @@ class Head(nn.Module):
         would use up the integers' range. So each dimension is scaled by how much its weights vary.
         """
         weight = self.output.weight.detach().cpu()
-        weight = weight - weight.mean(0)
+        weight = weight - weight.mean(0) * (self.cap is None)  # a cap would see the shift
         spread = weight.square().mean(0).sqrt().clamp(min=1e-20)
-        return Head(Int8Linear(weight.div_(spread)), self.scale * spread, self.bias)
+        return Head(Int8Linear(weight.div_(spread)), self.scale * spread, self.bias, self.cap)

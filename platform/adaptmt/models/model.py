@@ -2,61 +2,58 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from adaptmt.errors import AdaptmtError, require
-from adaptmt.models.families import family_of
+from adaptmt.errors import require
 from adaptmt.models.layers import Adapter, Block
-from adaptmt.models.legacy_weights import is_legacy, read_legacy
-from adaptmt.models.source import WEIGHT_FILES, ModelSource
+from adaptmt.models.loading import adapter_weights, load_pretrained, reading_weights
+from adaptmt.models.lora import Factors, LoraLinear, read_adapter, write_adapter
+from adaptmt.models.source import PROMPT, ModelSource
 from adaptmt.models.tokenizer import Tokenizer
-from adaptmt.storage.paths import children, exists
 
 
 class Model:
     """`network` shares its weights with the Hugging Face model, which loads and saves them."""
 
-    def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
-        import transformers
-
-        transformers.logging.disable_progress_bar()
-        # It warns needlessly of every Flan-T5's untied weights. Missing ones are checked below.
-        transformers.logging.set_verbosity_error()
-        self.source = source
-        self.tokenizer = Tokenizer(source, src, tgt)
-        try:
-            self.pretrained, loading = _load_pretrained(source.all_files())
-        except UnpicklingError:
-            raise AdaptmtError(
-                f"model {source.name}: its .bin file holds more than tensors, and is not loaded."
-            ) from None
-        except (EOFError, OSError, RuntimeError, SafetensorError, ValueError) as error:
-            cause = "the file ends early." if isinstance(error, EOFError) else error
-            raise AdaptmtError(f"model {source.name}: cannot load its weights: {cause}") from None
-        # transformers fills what a file lacks with random numbers.
-        missing = sorted(key for key in loading["missing_keys"] if "embed_positions" not in key)
-        require(not missing, f"model {source.name}: its weights lack {', '.join(missing[:3])}.")
-        self.network = family_of(self.pretrained.config).network(self.pretrained).eval()
+    def __init__(
+        self, source: ModelSource, src: str, tgt: str, lora_rank: int | None = None, seed: int = 0
+    ) -> None:
+        """With a `lora_rank` only a LoRA adapter is trainable. Without, any is merged in."""
+        self.source, self.tokenizer = source, Tokenizer(source, src, tgt)
+        self.pretrained = load_pretrained(source.whole)
+        self.network = self.tokenizer.family.network(self.pretrained).eval()
+        layers, factors = self._linear_layers(), dict[str, Factors]()
+        if source.base:
+            with reading_weights(source):
+                factors = read_adapter(source.all_files(), layers)
+        if lora_rank:
+            generator = torch.Generator().manual_seed(seed)
+            rank = max([lora_rank, *(len(each.down) for each in factors.values())])
+            given = {k: factors.get(k) or Factors.none_for(x) for k, x in layers.items()}
+            self.set_lora({name: each.widened(rank, generator) for name, each in given.items()})
+        else:
+            for name, each in factors.items():
+                layers[name].weight.detach().add_(each.product())
         if size := getattr(self.pretrained.config, "adapter_size", None):
+            require(not lora_rank, f"model {source.name} has adapters, and so takes no LoRA.")
             encoder_only = getattr(self.pretrained.config, "adapters_in_encoder_only", False)
             adapters = self.add_adapters(size, encoder_only=encoder_only)
-            adapters.load_state_dict(_adapter_weights(source.all_files()))
+            adapters.load_state_dict(adapter_weights(source.all_files()))
         generation = self.pretrained.generation_config
         self.banned_tokens: list[int] = [
             words[0] for words in generation.bad_words_ids or () if len(words) == 1
         ]
         self.forces_eos: bool = generation.forced_eos_token_id is not None
+        self.renormalises = bool(generation.renormalize_logits and self.banned_tokens)
 
     @cached_property
     def fingerprint(self) -> str:
-        """The hash of the weights and the vocabulary, whatever files they came from."""
+        """The hash of the weights, the vocabulary and any prompt, whatever files they came from."""
         tokens = sorted(self.tokenizer.pretrained.get_vocab().items())
         # A sorted set, so that a library that reorders or ties weights anew changes nothing.
         # Tables of positions may be computed on loading, with each platform's rounding.
@@ -65,14 +62,29 @@ class Model:
             for name, weight in self.pretrained.named_parameters()
             if "embed_positions" not in name
         }
-        return hashlib.sha256(json.dumps([tokens, sorted(weights)]).encode()).hexdigest()
+        parts = [tokens, sorted(weights), *filter(None, [self.tokenizer.template])]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def lora(self) -> dict[str, Factors]:
+        """The factors that are being trained, by the name of their layer in transformers."""
+        layers = self.pretrained.named_modules()
+        return {name: Factors(x.down, x.up) for name, x in layers if isinstance(x, LoraLinear)}
+
+    def set_lora(self, factors: Mapping[str, Factors]) -> None:
+        """Freeze the model, and give it these factors to train."""
+        self.pretrained.requires_grad_(False)
+        for name, each in factors.items():
+            layer = LoraLinear(self.pretrained.get_submodule(name), each)
+            self.pretrained.set_submodule(name, layer)
+        self.network = self.tokenizer.family.network(self.pretrained).eval()
 
     @property
     def has_adapters(self) -> bool:
         return hasattr(self.pretrained, "adapters")
 
     def add_adapters(self, size: int, seed: int = 0, encoder_only: bool = False) -> nn.Module:
-        """Put a new adapter after every layer, or after the encoder's embedding and its layers.
+        """Put a new adapter after every layer, or after any encoder's embedding and its layers.
 
         They are saved with the other weights.
         """
@@ -83,10 +95,10 @@ class Model:
         def adapter() -> nn.Module:
             return self.pretrained.adapters.append(Adapter(width, size).to(self.network.device))[-1]
 
-        if encoder_only:
+        if encoder := self.network.encoder if encoder_only else None:
             config.adapters_in_encoder_only = True
-            self.network.encoder.after_embedding.append(adapter())
-        for module in list((self.network.encoder if encoder_only else self.network).modules()):
+            encoder.after_embedding.append(adapter())
+        for module in list((encoder or self.network).modules()):
             if isinstance(module, Block):
                 module.adapter = adapter()
         return self.pretrained.adapters
@@ -98,39 +110,19 @@ class Model:
         self.pretrained.load_state_dict(untrained.state_dict(), strict=False)
 
     def save(self, folder: Path) -> None:
-        """Write a plain Hugging Face folder."""
-        self.pretrained.save_pretrained(folder)
-        self.tokenizer.pretrained.save_pretrained(folder)
+        """Write a plain Hugging Face folder, or only the LoRA adapter that is being trained."""
+        tokenizer = self.tokenizer
+        if factors := self.lora:
+            write_adapter(folder, factors, self.source.whole, bool(tokenizer.prompt))
+        else:
+            self.pretrained.save_pretrained(folder)
+        if not factors or self.source.tokenizer_files() != self.source.whole.small_files():
+            tokenizer.pretrained.save_pretrained(folder)
+        if tokenizer.template:
+            (folder / PROMPT).write_bytes(tokenizer.template.encode())
 
-
-def _load_pretrained(folder: Path) -> tuple[Any, dict[str, Any]]:
-    """Return the Hugging Face model, and transformers' report on the weights that it found."""
-    import transformers as hf
-
-    options = {"dtype": torch.float32, "output_loading_info": True}
-    safetensors, pickles = (children(folder, pattern) for pattern in WEIGHT_FILES)
-    if safetensors or not all(map(is_legacy, pickles)):
-        return hf.AutoModelForSeq2SeqLM.from_pretrained(
-            folder, trust_remote_code=False, weights_only=True, **options
-        )
-    weights = {name: weight for path in pickles for name, weight in read_legacy(path).items()}
-    config = hf.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    # Given weights, transformers reads no folder. The oldest models have these in config.json.
-    has_own_file = exists(folder / "generation_config.json")
-    generation = (
-        hf.GenerationConfig.from_pretrained(folder)
-        if has_own_file
-        else hf.GenerationConfig.from_model_config(hf.PreTrainedConfig.get_config_dict(folder)[0])
-    )
-    return hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
-        None, config=config, state_dict=weights, generation_config=generation, **options
-    )
-
-
-def _adapter_weights(folder: Path) -> dict[str, torch.Tensor]:
-    found: dict[str, torch.Tensor] = {}
-    for path in children(folder, "model*.safetensors"):
-        with safe_open(path, "pt") as file:
-            names = [name for name in list(file.keys()) if name.startswith("adapters.")]
-            found |= {name.removeprefix("adapters."): file.get_tensor(name) for name in names}
-    return found
+    def _linear_layers(self) -> dict[str, nn.Linear]:
+        """Return those of the network's blocks, by their names in transformers."""
+        inside = {x for block in self.network.blocks for x in block.modules()}
+        layers = self.pretrained.named_modules()
+        return {name: x for name, x in layers if isinstance(x, nn.Linear) and x in inside}

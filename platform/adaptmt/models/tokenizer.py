@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,13 +13,17 @@ from torch import Tensor
 from adaptmt.data.formatting import without_formatting
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.batch import Example, Tokens
-from adaptmt.models.families import family_of
+from adaptmt.models.families import context_length, family_of
+from adaptmt.models.languages import Signals
+from adaptmt.models.prompts import Frame, Prompt, prompt_for
 from adaptmt.models.source import ModelSource
 from adaptmt.models.token_ranks import token_ranks
 
 T5_MAX_TOKENS = 512  # its positions are relative, so its config states no limit
 DIGIT = re.compile(r"^(?!<0x).*\d")  # but not in the name of a byte
 WORD_MARKS = re.compile("^\u2581|</w>$")
+LINE_FEED = re.compile("\n|\u010a|^<0x0A>$")  # as it is, in byte-level BPE, or as a spare byte
+NO_TOKEN = -1
 LOST_CHARACTERS = 16  # the most that one token stands for, if it is not found in its text
 NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
@@ -30,18 +34,21 @@ class Tokenizer:
     def __init__(self, source: ModelSource, src: str, tgt: str) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
-        self._model, folder = source.name, source.small_files()
+        self._model, self.template = source.name, source.template()
         with self._blaming_the_model():
-            self.config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self._family = family_of(self.config)
-            self.pretrained: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(source.whole.small_files(), trust_remote_code=False)
+            self.family, self.config = family_of(config), config.get_text_config()
+            self.pretrained: Any = AutoTokenizer.from_pretrained(
+                source.tokenizer_files(), trust_remote_code=False
+            )
+            require(
+                not (self.template and self.family.signals),
+                "only a decoder-only model takes a prompt.",
+            )
+        unknown, added = self.pretrained.unk_token_id, self.pretrained.added_tokens_decoder.items()
+        self.unknown: int = NO_TOKEN if unknown is None else unknown
+        self._control = {*self.pretrained.all_special_ids, *(k for k, x in added if x.special)}
         self._set_direction(src, tgt)
-        self.eos: int = self.config.eos_token_id
-        self.unknown: int = self.pretrained.unk_token_id
-        positions = getattr(self.config, "max_position_embeddings", T5_MAX_TOKENS)
-        self.max_source_tokens: int = positions
-        self.max_target_tokens: int = positions - len(self.start)
-        self._control = set(self.pretrained.all_special_ids)
 
     def turned(self, src: str, tgt: str) -> "Tokenizer":
         """Return the same for another direction, without loading the tokenizer again."""
@@ -50,14 +57,27 @@ class Tokenizer:
         return other
 
     def encode_sources(self, lines: Sequence[str]) -> list[Tokens]:
-        return [self.source_prefix + tokens for tokens in self._encode(self.pretrained, lines)]
+        if self.prompt:
+            return self.prompt.source.encode(partial(self._encode, self.pretrained), lines)
+        return [[*self.source_prefix, *x, self.eos] for x in self._encode(self.pretrained, lines)]
 
     def without_signals(self, source: Tokens) -> Tokens:
         """Return an encoded source, less what tells the model its task or language."""
         return source[len(self.source_prefix) :]
 
     def encode_targets(self, lines: Sequence[str]) -> list[Tokens]:
-        return self._encode(self._signals.target_tokenizer or self.pretrained, lines)
+        if self.prompt:
+            return self.prompt.target.encode(partial(self._encode, self.pretrained), lines)
+        return [[*each, self.eos] for each in self.encode_words(lines, is_target=True)]
+
+    def encode_words(self, words: Sequence[str], is_target: bool) -> list[Tokens]:
+        """Return the tokens that words have in the middle of a sentence."""
+        own = self._signals.target_tokenizer if is_target else None
+        encode = partial(self._encode, own or self.pretrained)
+        return Frame(space=True).encode(encode, words) if self.prompt else encode(words)
+
+    def example(self, source: Tokens, target: Tokens) -> Example:
+        return Example(source, target, self.start, self.prompt.prefix if self.prompt else ())
 
     def encode_pairs(
         self, pairs: Sequence[tuple[str, str]], as_they_are: bool = False
@@ -67,7 +87,7 @@ class Tokenizer:
         sources = self.encode_sources([plain(source) for source, _ in pairs])
         targets = self.encode_targets([plain(target) for _, target in pairs])
         return {
-            index: Example(source, target, self.start)
+            index: self.example(source, target)
             for index, (source, target) in enumerate(zip(sources, targets, strict=True))
             if self.fits(len(source), len(target))
         }
@@ -113,11 +133,8 @@ class Tokenizer:
 
         A token that is not found, such as an unknown one, gets all between its neighbours.
         """
-        target_names = self.pretrained.convert_ids_to_tokens
-        names = target_names(tokens) if is_target else map(self.source_names.get, tokens)
         found, position, lost = list[tuple[int, int]](), 0, 0
-        for name in names:
-            piece = WORD_MARKS.sub("", name or "")
+        for piece in self.pieces(tokens, is_target):
             start = text.find(piece, position, position + len(piece) + 1 + LOST_CHARACTERS * lost)
             if start < 0 or not piece:
                 lost += 1
@@ -126,21 +143,59 @@ class Tokenizer:
             position, lost = start + len(piece), 0
         return found + [(position, len(text))] * lost
 
+    def pieces(self, tokens: Tokens, is_target: bool) -> list[str]:
+        """Return the text of each token, without the marks of a word's start or end."""
+        if self.prompt:  # the names of byte-level tokens are not their text
+            return [self.pretrained.decode([each]).strip() for each in tokens]
+        target_names = self.pretrained.convert_ids_to_tokens
+        names = target_names(tokens) if is_target else map(self._source_names.get, tokens)
+        return [WORD_MARKS.sub("", each or "") for each in names]
+
     @cached_property
-    def source_names(self) -> dict[int, str]:
-        """The text of each source token, without the marks of a word's start or end."""
-        return {id_: WORD_MARKS.sub("", name) for name, id_ in self.pretrained.get_vocab().items()}
+    def end_tokens(self) -> list[int]:
+        """A decoder-only model may go on chatting, but a translation ends with its line."""
+        if not self.prompt:
+            return [self.eos]
+        names = self.pretrained.get_vocab().items()
+        line_feeds = (id_ for name, id_ in names if LINE_FEED.search(name))
+        # A tokenizer may have more tokens than its model.
+        return sorted(
+            x for x in {self.eos, *self._control, *line_feeds} if x < self.config.vocab_size
+        )
+
+    @cached_property
+    def _source_names(self) -> dict[int, str]:
+        return {id_: name for name, id_ in self.pretrained.get_vocab().items()}
 
     def _set_direction(self, src: str, tgt: str) -> None:
-        self.src, self.tgt = src, tgt
+        self.src, self.tgt, signals = src, tgt, self.family.signals
         with self._blaming_the_model():
-            self._signals = self._family.signals(self.config, self.pretrained, src, tgt)
+            self._signals = (
+                signals(self.config, self.pretrained, src, tgt) if signals else Signals()
+            )
+            self.prompt = None if signals else prompt_for(self.template, self.pretrained, src, tgt)
+            if self.prompt:
+                self._follow_prompt(self.prompt)
+            else:
+                self._follow_config()
         self.source_prefix: Tokens = self._signals.source_prefix
         self.prompts, self.breaks_off_at = self._signals.prompts, self._signals.breaks_off_at
+
+    def _follow_config(self) -> None:
         first = getattr(self.config, "decoder_start_token_id", None)
         first = self.config.pad_token_id if first is None else first
         # What the decoder is given before it chooses anything.
         self.start: Tokens = [first, *self._signals.target_prefix]
+        self.eos: int = self.config.eos_token_id
+        self.max_source_tokens: int = getattr(self.config, "max_position_embeddings", T5_MAX_TOKENS)
+        self.max_target_tokens: int = self.max_source_tokens - len(self.start)
+
+    def _follow_prompt(self, prompt: Prompt) -> None:
+        self.start, (self.eos,) = prompt.start, prompt.target.end
+        length = context_length(self.config)
+        room = length - len(prompt.prefix) - len(prompt.start)
+        require(room >= length // 4, f"the prompt may take at most {length - length // 4} tokens.")
+        self.max_source_tokens = self.max_target_tokens = room // 2
 
     @contextmanager
     def _blaming_the_model(self) -> Iterator[None]:
@@ -160,7 +215,7 @@ class Tokenizer:
             verbose=False,
         )
         # A `</s>` in the user's text must not end the sentence.
-        return [
-            [*(self.unknown if token in self._control else token for token in tokens), self.eos]
-            for tokens in encoded["input_ids"]
-        ]
+        plain = (
+            [self.unknown if x in self._control else x for x in y] for y in encoded["input_ids"]
+        )
+        return [[each for each in tokens if each != NO_TOKEN] for tokens in plain]

@@ -4,6 +4,8 @@ Each shard has a file of its keys' codes, so that an edit rewrites those of one 
 """
 
 import math
+import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -22,13 +24,16 @@ MANY_LISTS = 4096  # adding a key compares it with every list, so beyond these t
 
 
 def load_faiss() -> Any:
+    """On macOS, FAISS brings a second OpenMP runtime, which crashes if it starts threads."""
+    if is_macos := sys.platform == "darwin":
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
     try:
         import faiss
     except ImportError:
         raise AdaptmtError(
             "datastores need FAISS: install adaptmt with the extra `cpu` or `gpu`."
         ) from None
-    faiss.omp_set_num_threads(torch.get_num_threads())
+    faiss.omp_set_num_threads(1 if is_macos else torch.get_num_threads())
     return faiss
 
 
@@ -96,7 +101,7 @@ def _read_index(path: Path) -> Any:
 class ApproximateIndex:
     def __init__(self, path: Path, codes: Iterable[Path], device: torch.device) -> None:
         """Fill the index in `path` with each shard's codes. One of format 2 is full already."""
-        self._faiss = faiss = load_faiss()
+        faiss = load_faiss()
         self._index = self._loaded = index = _read_index(path)
         lists = faiss.downcast_index(faiss.extract_index_ivf(index))
         for each in codes:
@@ -120,7 +125,7 @@ class ApproximateIndex:
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Search as `ExactIndex` does, but a neighbour that was not found is infinitely far."""
-        self._faiss.omp_set_num_threads(torch.get_num_threads())  # a fork has only one
+        load_faiss()  # which sets the threads of the calling thread. A fork has only one
         found = self._index.search(queries.float().cpu().numpy(), k)
         distances, ids = (torch.from_numpy(each).to(queries.device) for each in found)
         return distances.clamp(min=0).masked_fill(ids < 0, torch.inf), ids.clamp(min=0)

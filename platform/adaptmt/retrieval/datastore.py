@@ -57,6 +57,7 @@ class Datastore:
     # Each has a file for every shard, except in a datastore that is still laid out as in format 2.
     sources: tuple[Path, ...] = ()
     codes: tuple[Path, ...] = ()
+    prompt: str | None = None  # that its decoder-only model had, if not the default
 
     @classmethod
     def open(cls, folder: Path) -> "Datastore":
@@ -74,6 +75,7 @@ class Datastore:
                 origins=tuple(Origin(**each) for each in stored["origins"]),
                 mixing=stored["mixing"] and Mixing.from_json(stored["mixing"]),
                 index_report=stored["index_report"] and IndexReport(**stored["index_report"]),
+                prompt=stored.get("prompt"),
                 **paths,
             )
         except (KeyError, TypeError, ValueError) as error:
@@ -129,8 +131,15 @@ class Datastore:
         src, tgt = model.tokenizer.src, model.tokenizer.tgt
         self.check_direction(src, tgt, folder)
         options = {"model": model.source.pinned_name, "src": src, "tgt": tgt, "data": str(folder)}
+        options |= {"prompt": model.source.prompt} if model.source.prompt else {}
         options["out"] = f"{folder.resolve().name}-rebuilt"
         command = " ".join(f"--{name} {shlex.quote(value)}" for name, value in options.items())
+        prompt = f"--prompt {shlex.quote(self.prompt)}" if self.prompt else "no --prompt"
+        require(
+            self.prompt == model.tokenizer.template or not model.tokenizer.prompt,
+            f"{folder} was built with {prompt}. Use it so, or rebuild it from its own pairs: "
+            f"adaptmt datastore build {command}",
+        )
         require(
             self.fingerprint == model.fingerprint,
             f"{folder} was built with other weights or another tokenizer ({self.model}). Rebuild "

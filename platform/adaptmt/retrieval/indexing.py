@@ -42,7 +42,8 @@ def gather(shards: Sequence[Path], model: Model, folder: Path, gated: bool = Fal
     sources = numbered(folder, "sources", len(shards))
     for each, path in zip(shards, sources, strict=True):
         Sources.in_shard(each, tokenizer).save(path)
-    datastore = Datastore(*names, size, tuple(shards), (Origin(),) * len(shards), sources=sources)
+    origins, prompt = (Origin(),) * len(shards), tokenizer.template
+    datastore = Datastore(*names, size, tuple(shards), origins, sources=sources, prompt=prompt)
     sample = sample_of(shards, size)
     if gated:
         LdaProjection.fit(*sample).save(space := folder / "space.safetensors")

@@ -2,6 +2,7 @@
 
 from adaptmt.errors import require
 from adaptmt.methods.shared.domains import Order
+from adaptmt.models.source import holds_a_model
 from adaptmt.runs.job import Job
 from adaptmt.runs.manifest import Manifest
 from adaptmt.runs.records import SystemRecord
@@ -18,7 +19,7 @@ class EarlierJob:
         self.languages: dict[str, list[str]] = {}  # of the known domains, if a job recorded them
         self.checksums: set[str] = set()  # of the training files that it has learnt
         self.known: Order = tuple(job.known or ())
-        if (folder / "config.json").is_stored():
+        if holds_a_model(folder):
             advice = "List the domains it has learnt in `known`."
             require(bool(self.known), f"{folder} is a model. {advice}")
             return

@@ -23,7 +23,7 @@ from adaptmt.methods.method import Method
 from adaptmt.methods.registry import METHODS, SECTIONS, method_named
 from adaptmt.methods.shared.knn_settings import KnnSettings
 from adaptmt.storage.location import Location, locate
-from adaptmt.training.settings import TrainSection
+from adaptmt.training.settings import LoraSettings, TrainSection
 
 
 def _location(value: object) -> Location:
@@ -72,6 +72,7 @@ class Job(_MethodSections, BaseModel):
 
     model: str
     reverse_model: str | None = None  # None uses `model` in both directions
+    prompt: str | None = None  # for a decoder-only model
     src: str
     tgt: str
     data: LocationField = Location(SAMPLE)
@@ -89,6 +90,7 @@ class Job(_MethodSections, BaseModel):
     seed: int = 0
     seeds: Annotated[list[int], Field(max_length=MAX_SEEDS)] | None = None
     train: TrainSection = TrainSection()
+    lora: LoraSettings = LoraSettings()
     decode: DecodeSettings = DecodeSettings()
     eval: EvalSettings = EvalSettings()
     resources: Resources = Resources()

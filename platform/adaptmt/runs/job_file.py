@@ -20,7 +20,7 @@ from adaptmt.storage.location import Location, locate
 from adaptmt.storage.secrets import without_credentials
 
 # A path or a name is taken as typed: as YAML, `007` would become 7 and `a #b` would become `a`.
-TEXT_KEYS = ("model", "src", "tgt", "data", "general", "glossary", "continues", "output")
+TEXT_KEYS = ("model", "src", "tgt", "data", "general", "glossary", "continues", "output", "prompt")
 # These map the user's own names, which may hold dots, to values.
 MAPPING_KEYS = ("languages", "variants")
 BY_DOMAIN_KEYS = ("encoding", "knn.tau")  # these take one value, or a mapping

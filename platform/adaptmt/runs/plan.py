@@ -84,14 +84,17 @@ class Inputs:
             self._footprints[key] = Footprint(model.found, src, tgt)
         return TrainDefaults(self._footprints[key], free_memory)
 
-    def model(self, name: str, directions: Directions) -> Pretrained:
-        if (key := (name, *directions)) not in self._models:
-            self._models[key] = Pretrained.of(ModelSource.find(name, self.revisions), directions)
+    def model(self, name: str, directions: Directions, prompt: str | None) -> Pretrained:
+        if (key := (name, prompt, *directions)) not in self._models:
+            found = ModelSource.find(name, self.revisions, prompt)
+            self._models[key] = Pretrained.of(found, directions)
         return self._models[key]
 
-    def reverse_model(self, name: str, directions: Directions, option: str) -> Pretrained:
+    def reverse_model(
+        self, name: str, directions: Directions, prompt: str | None, option: str
+    ) -> Pretrained:
         try:
-            return self.model(name, [(tgt, src) for src, tgt in directions])
+            return self.model(name, [(tgt, src) for src, tgt in directions], prompt)
         except AdaptmtError as error:
             raise AdaptmtError(f"back-translation needs a {option}, and {error}") from None
 
@@ -128,7 +131,8 @@ class _Planner:
         self._earlier = EarlierJob(job, job.continues) if job.continues else None
         self.domains = domains = inputs.reused(domains_of(job, self._earlier))
         self.orders = orders_of(job, domains.new)
-        self.models = {"model": inputs.model(job.model, [(job.src, job.tgt), *domains.directions])}
+        directions = [(job.src, job.tgt), *domains.directions]
+        self.models = {"model": inputs.model(job.model, directions, job.prompt)}
         self.defaults = inputs.train_defaults(self.models["model"], job.src, job.tgt)
         self._scored = [
             (split, domain, domain.scored(split).head(job.eval.limit))
@@ -155,7 +159,8 @@ class _Planner:
         start = base = System(self.models["model"], job.src, job.tgt, job.decode, seed)
         if kind.is_sequential and self._earlier:
             model, inherited = self._earlier.start(title, kind.name, job.seed)
-            start = replace(base, weights=self._inputs.model(model, self.domains.directions))
+            earlier = self._inputs.model(model, self.domains.directions, job.prompt)
+            start = replace(base, weights=earlier)
         elif kind.retrieves and (first := job.trained_first):
             require(len(self.orders) == 1, "knn.after needs a job with one order.")
             trained = self._method(first, first.name, job)
@@ -166,7 +171,8 @@ class _Planner:
     def _reverse(self) -> Pretrained:
         directions = [(each.src, each.tgt) for each in self.domains.flat(self.domains.new)]
         name = self._job.reverse_model or self._job.model
-        found = self._inputs.reverse_model(name, directions, "`reverse_model`")
+        prompt = self._job.prompt if name == self._job.model else None
+        found = self._inputs.reverse_model(name, directions, prompt, "`reverse_model`")
         return self.models.setdefault("reverse_model", found)
 
     def _measurements(

@@ -26,6 +26,7 @@ class SystemRecord(BaseModel):
     directions: list[tuple[str, str]]  # those in which it was scored
     model: str  # a path, or the name of a pretrained model
     identity: str | None  # of a pretrained model: its revision, or the hash of its folder
+    prompt: str | None = None  # that the job gave a pretrained model
     datastore: str | None
     memories: dict[str, dict[str, str]]  # the distillation buffers, by domain
     decode: dict[str, Any]

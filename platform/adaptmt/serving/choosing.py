@@ -9,7 +9,7 @@ from adaptmt.data.glossary_file import stored_terms
 from adaptmt.data.locales import plain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require
-from adaptmt.models.source import ModelSource
+from adaptmt.models.source import ModelSource, holds_a_model
 from adaptmt.retrieval.datastore import fetched_datastore
 from adaptmt.runs.manifest import Manifest
 from adaptmt.runs.records import JobRecord, SystemRecord
@@ -46,12 +46,12 @@ def find_package(
     tgt: str | None = None,
     datastores: Sequence[Path] = (),
     choice: Choice | None = None,
+    prompt: str | None = None,
 ) -> Package:
     """`datastores` are added to any that it has."""
     folder, choice = locate(name), choice or Choice()
     require(bool(src) == bool(tgt), "give both --src and --tgt.")
-    is_model = (folder / "config.json").is_stored()
-    if not is_model and (manifest := Manifest.open(folder)).finished:
+    if not holds_a_model(folder) and (manifest := Manifest.open(folder)).finished:
         jobs = manifest.named(choice.job, folder) if choice.job else manifest.finished
         package = _from_output(_chosen(jobs, choice, folder), folder, src, tgt)
     else:
@@ -62,6 +62,8 @@ def find_package(
             model = ModelSource.find(name)
             require(bool(src), f"{name} does not say what to translate. Give --src and --tgt.")
             package = Package(model, "", "")
+    if prompt:
+        package = replace(package, model=replace(package.model, prompt=prompt))
     stores = (*package.datastores, *map(fetched_datastore, datastores))
     if src and tgt and (plain(src), plain(tgt)) != (plain(package.src), plain(package.tgt)):
         package = replace(package, terms=())  # its glossary is for its own direction
@@ -124,8 +126,7 @@ def _model_of(system: SystemRecord, output: Location) -> ModelSource:
     if not system.identity:
         require_sound_artifact(system.artifacts_in(output)[0])
         return ModelSource.find(system.model_in(output))
-    if system.is_on_the_hub:
-        return ModelSource(system.model, system.identity)
-    found = ModelSource.find(system.model)
-    require(found.identity() == system.identity, f"{found.name} has changed since {output} ran.")
+    found = ModelSource.find(system.model_in(output), prompt=system.prompt)
+    is_same = system.is_on_the_hub or found.identity() == system.identity
+    require(is_same, f"{found.name} has changed since {output} ran.")
     return found

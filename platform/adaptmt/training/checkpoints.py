@@ -7,8 +7,9 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from adaptmt.models.network import Network
 from adaptmt.storage.files import atomic
 from adaptmt.storage.location import Location
 from adaptmt.storage.paths import exists
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def save(
     file: Location,
-    network: nn.Module,
+    network: Network,
     optimizer: torch.optim.Optimizer,
     history: History,
     best: list[Tensor],
@@ -28,13 +29,14 @@ def save(
     """`best` holds the weights of the best check so far, if the stage stops early."""
     # Given a path, torch would not say why a write failed.
     with atomic(file.local) as draft, draft.open("wb") as writer:
-        torch.save([network.state_dict(), optimizer.state_dict(), history, *best], writer)
+        weights = {name: each.detach() for name, each in network.trained.items()}
+        torch.save([weights, optimizer.state_dict(), history, *best], writer)
     file.upload()
 
 
 def restore(
     file: Location,
-    network: nn.Module,
+    network: Network,
     optimizer: torch.optim.Optimizer,
     best: list[Tensor],
     most: int,
@@ -51,7 +53,7 @@ def restore(
         raise OSError(f"cannot read the checkpoint {file}: {error}") from None
     if len(history) > most:
         return []
-    network.load_state_dict(weights)
+    network.load_state_dict(weights, strict=False)  # frozen ones are as the stage found them
     optimizer.load_state_dict(moments)
     best[:] = stored_best
     return history

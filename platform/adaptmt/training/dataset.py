@@ -65,8 +65,8 @@ class Dataset(Sequence[Example]):
 
     def __getitem__(self, index: Any) -> Any:
         corpus, line = self.place_of(index)
-        start = self._tokenizers[corpus].start
-        return Example(self._sources[corpus][line], self._targets[corpus][line], start)
+        tokenizer = self._tokenizers[corpus]
+        return tokenizer.example(self._sources[corpus][line], self._targets[corpus][line])
 
     def place_of(self, index: int) -> tuple[int, int]:
         """Return the number of an example's corpus, and its line there."""
@@ -83,7 +83,12 @@ class Dataset(Sequence[Example]):
         def encode_side(chunks: Sequence[Sequence[str]]) -> list[Tokens]:
             return encode([prepare(pair)[side] for pair in zip(*chunks, strict=True)])
 
-        versions = ENCODING_VERSION, version("transformers"), bool(self._preparer)
+        versions = (
+            ENCODING_VERSION,
+            version("transformers"),
+            bool(self._preparer),
+            tokenizer.template,
+        )
         name = repr((self._origin, tokenizer.src, tokenizer.tgt, side, read_as, versions))
         return TokenisedText((corpus.sources, corpus.targets), encode_side, name)
 

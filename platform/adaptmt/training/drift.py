@@ -15,7 +15,7 @@ class Drift:
     """The squared distance of the trained weights from where they stand when this is made."""
 
     def __init__(self, network: Network, weight: float, importance: ByName | None = None) -> None:
-        trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        trained = network.trained
         self.weight, self._weights = weight, list(trained.values())
         self._anchors = [p.detach().clone() for p in self._weights]
         self._scales = [importance[name] if importance else None for name in trained]

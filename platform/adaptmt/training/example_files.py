@@ -37,12 +37,10 @@ def load_examples(
     files: Sequence[ExampleFile], tokenizer: Tokenizer
 ) -> tuple[list[Example], dict[str, Tensor]]:
     """Return the examples and the tensors of several files, end to end."""
-    examples, loaded = [], [load_file(each.location.fetch()) for each in files]
+    examples, loaded = list[Example](), [load_file(each.location.fetch()) for each in files]
     for file, tensors in zip(files, loaded, strict=True):
         lengths = tensors.pop("lengths").flatten().tolist()
         sides = [each.tolist() for each in tensors.pop("tokens").split(lengths)]
-        start = tokenizer.turned(file.src, file.tgt).start
-        pairs = zip(sides[::2], sides[1::2], strict=True)
-        examples += [Example(source, target, start) for source, target in pairs]
+        examples += map(tokenizer.turned(file.src, file.tgt).example, sides[::2], sides[1::2])
     filled = [each for each in loaded if each] or [{}]  # a file of no examples has no tensors
     return examples, {name: torch.cat([each[name] for each in filled]) for name in filled[0]}

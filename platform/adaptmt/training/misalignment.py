@@ -26,7 +26,7 @@ def are_aligned(pairs: Sequence[Pair], translator: Translator) -> list[bool]:
     sources = tokenizer.encode_sources([source for source, _ in pairs])
     targets = tokenizer.encode_targets([target for _, target in pairs])
     examples = [
-        Example([*x[:-1][:SOURCE_TOKENS], x[-1]], y[:TARGET_TOKENS], tokenizer.start)
+        tokenizer.example([*x[:-1][:SOURCE_TOKENS], x[-1]], y[:TARGET_TOKENS])
         for x, y in zip(sources, targets, strict=True)
     ]
     own = _losses(examples, translator)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from adaptmt.decoding.precision import Precision
 from adaptmt.errors import require, require_positive
 
+MAX_RANK = 512
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Common:
@@ -52,6 +54,15 @@ class TrainSection(_Common):
             require(all(0 <= each < 1 for each in values), f"{name} must be from 0 to below 1")
 
 
+@dataclass(frozen=True)
+class LoraSettings:
+    rank: int | None = None  # None trains all the weights
+
+    def __post_init__(self) -> None:
+        require_positive(self, "rank")
+        require((self.rank or 0) <= MAX_RANK, f"rank must be at most {MAX_RANK}, not {self.rank}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(_Common):
     """The settings of one stage. A dropout of None keeps the model's own rates."""
@@ -60,6 +71,7 @@ class TrainSettings(_Common):
     warmup_steps: int = 30
     batch_tokens: int = 600
     label_smoothing: float = 0.1
+    lora_rank: int | None = None
 
     def rate_at(self, step: int) -> float:
         """The rate rises linearly, and then falls with the inverse square root of the step."""

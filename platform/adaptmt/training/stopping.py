@@ -118,10 +118,9 @@ class EarlyStopping:
 
 def weights_of(network: Network) -> list[Tensor]:
     """Copy the weights that are being trained to the CPU."""
-    return [x.detach().to("cpu", copy=True) for x in network.parameters() if x.requires_grad]
+    return [x.detach().to("cpu", copy=True) for x in network.trained.values()]
 
 
 def set_weights(network: Network, weights: Sequence[Tensor]) -> None:
-    trained = (each for each in network.parameters() if each.requires_grad)
-    for weight, value in zip(trained, weights, strict=True):
+    for weight, value in zip(network.trained.values(), weights, strict=True):
         weight.detach().copy_(value)

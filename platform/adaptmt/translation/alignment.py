@@ -1,4 +1,4 @@
-"""Word alignment from the model's own cross-attention.
+"""Word alignment from the model's own attention to the source.
 
 In a few heads, a target token that is fed to the decoder attends to the source token that it
 translates (Chen et al., 2020). Those heads are found with a test set that exists for any two
@@ -55,7 +55,7 @@ class Aligner:
     @cached_property
     def heads(self) -> list[int]:
         """The heads that align best, numbered through all the decoder's layers."""
-        layers = self._translator.network.decoder.attention_layers(1)
+        layers = self._translator.network.source_layers
         every = range(sum(each.heads for each in layers))
         pairs, links = zip(*self._lists(), strict=True)
         scores = torch.zeros(len(every))
@@ -69,14 +69,14 @@ class Aligner:
     def _by_head(self, pairs: Sequence[Pair], heads: Sequence[int]) -> dict[int, Alignment]:
         """Align the pairs that fit the model, without its signals and the ends of sentences."""
         tokenizer, found = self._tokenizer, {}
-        first, signals = len(tokenizer.start), len(tokenizer.source_prefix)
+        signals = len(tokenizer.source_prefix)
         examples = tokenizer.encode_pairs(pairs, as_they_are=True)
-        attention = self._translator.cross_attention([*examples.values()], heads)
+        attention = self._translator.source_attention([*examples.values()], heads)
         for (number, example), weights in zip(examples.items(), attention, strict=True):
             source = tokenizer.offsets(pairs[number][0], example.source[signals:-1], False)
             target = tokenizer.offsets(pairs[number][1], example.target[:-1], True)
             sides = (torch.tensor(each, dtype=torch.long).view(-1, 2) for each in (source, target))
-            found[number] = Alignment(*sides, weights[:, first:, signals:-1])  # type: ignore[call-arg]
+            found[number] = Alignment(*sides, weights[..., signals:-1])  # type: ignore[call-arg]
         return found
 
     def _lists(self) -> list[tuple[Pair, list[tuple[Range, Range]]]]:

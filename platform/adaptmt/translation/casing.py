@@ -91,7 +91,7 @@ class Truecaser:
 
     def _rarity_of(self, word: str) -> tuple[int, int]:
         tokenizer = self._tokenizer
-        tokens = tokenizer.without_signals(tokenizer.encode_sources([word])[0])[:-1]
+        (tokens,) = tokenizer.encode_words([word], is_target=False)
         return len(tokens) + 2 * tokens.count(tokenizer.unknown), int(
             tokenizer.source_ranks[tokens].sum()
         )

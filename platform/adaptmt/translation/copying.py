@@ -50,16 +50,16 @@ def without_copying(translator: Translator) -> Scorer:
     """
     tokenizer = translator.tokenizer
     words = sorted(_function_words(tokenizer.src) - _function_words(tokenizer.tgt))
-    tokens = [each[0] for each in tokenizer.encode_targets(words) if len(each) == 2]
+    tokens = [each[0] for each in tokenizer.encode_words(words, True) if len(each) == 1]
     banned = sent_to(translator.device, torch.tensor(tokens, dtype=torch.long))
 
     def first_word(source: Tokens) -> tuple[int, int]:
         """Return the place and the id of the first token that has a letter."""
-        tokens = list(enumerate(tokenizer.without_signals(source)))
-        place, token = next(
-            (x for x in tokens if tokenizer.source_names[x[1]][-1:].isalpha()), tokens[0]
+        tokens = tokenizer.without_signals(source)
+        place = next(
+            (n for n, x in enumerate(tokenizer.pieces(tokens, False)) if x[-1:].isalpha()), 0
         )
-        return place, min(token, translator.network.head.output.out_features - 1)
+        return place, min(tokens[place], translator.network.head.output.out_features - 1)
 
     def scorer(sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
         firsts = sent_to(translator.device, torch.tensor([first_word(each) for each in sources]))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from adaptmt.data.text import Text
+from adaptmt.models.loading import auto_class
 from adaptmt.models.source import SMALL_FILES, ModelSource
 from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.storage.paths import children
@@ -35,7 +36,7 @@ class Footprint:
 
     @property
     def width(self) -> int:
-        return self.config.d_model
+        return self.config.hidden_size
 
     def of(self, step: Step) -> int:
         """Estimate the size of a step's artifact in bytes."""
@@ -50,13 +51,16 @@ class Footprint:
 
     @cached_property
     def weights(self) -> int:
-        from transformers import AutoModelForSeq2SeqLM
-
         with torch.device("meta"):
-            return AutoModelForSeq2SeqLM.from_config(self.config).num_parameters()
+            return auto_class(self.config).from_config(self.config).num_parameters()
+
+    def trained_weights(self, lora_rank: int | None) -> int:
+        """A layer's matrices have some 18 times its width in rows and columns together."""
+        layers = self.config.num_hidden_layers * (1 + self.config.is_encoder_decoder)
+        return lora_rank * 18 * self.width * layers if lora_rank else self.weights
 
     @cached_property
     def model_bytes(self) -> int:
-        folder = self._source.small_files()
+        folder = self._source.whole.small_files()
         small = sum(each.stat().st_size for name in SMALL_FILES for each in children(folder, name))
         return 4 * self.weights + small

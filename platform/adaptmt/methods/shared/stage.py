@@ -27,11 +27,17 @@ LOSS_ROW_BYTES = 100
 class ModelStep(Step):
     """A step whose artifact holds a model."""
 
+    @property
+    def lora(self) -> tuple[Weights, int] | None:
+        """The model that it starts from and the rank, if it holds only a LoRA adapter."""
+        return None
+
     def source(self, store: ArtifactStore) -> ModelSource:
-        return ModelSource(str(store.location(self) / MODEL))
+        base = self.lora[0].source(store).whole if self.lora else None
+        return ModelSource(str(store.location(self) / MODEL), base=base)
 
     def estimated_bytes(self, footprint: Footprint) -> float:
-        return footprint.model_bytes
+        return 4 * footprint.trained_weights(self.lora[1]) if self.lora else footprint.model_bytes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +49,7 @@ class Stage(ModelStep):
     trains = True
     method: ClassVar[str] = "finetune"
     averages: ClassVar[bool] = False  # even with a fixed length
+    takes_lora: ClassVar[bool] = True
 
     parent: Weights
     corpora: tuple[Corpus, ...]
@@ -66,6 +73,10 @@ class Stage(ModelStep):
     @property
     def origin(self) -> str:
         return self.parent.origin
+
+    @property
+    def lora(self) -> tuple[Weights, int] | None:
+        return (self.parent, rank) if (rank := self.train.lora_rank) else None
 
     def objective(self, store: ArtifactStore) -> MakeObjective:
         return Student.fine_tuning
@@ -100,7 +111,7 @@ class Stage(ModelStep):
         return [Task(work, MODEL, (LOSSES,), self.train.batches_per_step)]
 
     def estimated_bytes(self, footprint: Footprint) -> float:
-        return footprint.model_bytes + LOSS_ROW_BYTES * (self.train.steps or 0)
+        return super().estimated_bytes(footprint) + LOSS_ROW_BYTES * (self.train.steps or 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +131,10 @@ class Pause(ModelStep):
     @property
     def origin(self) -> str:
         return self.stage.origin
+
+    @property
+    def lora(self) -> tuple[Weights, int] | None:
+        return self.stage.lora
 
     @property
     def lease(self) -> str:

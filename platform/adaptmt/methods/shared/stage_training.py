@@ -64,7 +64,8 @@ class StageTraining:
         """Every worker of the process group runs this, and the first one writes the result."""
         report_progress.get()(0, "loading the model, and tokenising any new text")
         forget_loaded()
-        model = Model(self.parent, self.corpora[0].src, self.corpora[0].tgt)
+        first, rank = self.corpora[0], self.settings.lora_rank
+        model = Model(self.parent, first.src, first.tgt, rank, self.seed)
         dataset = Dataset(
             self.corpora, model.tokenizer, self.origin, self.temperature, self.seed, masking
         )

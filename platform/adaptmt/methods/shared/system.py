@@ -12,7 +12,7 @@ from adaptmt.models.source import ModelSource
 from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.storage.location import locate
 from adaptmt.workflow.artifacts import ArtifactStore
-from adaptmt.workflow.step import Step
+from adaptmt.workflow.step import Step, digest
 
 if TYPE_CHECKING:
     from adaptmt.data.domain import Domain
@@ -38,6 +38,7 @@ class Weights(Protocol):
 class Pretrained:
     name: str  # the content's, not the user's
     found: ModelSource = field(compare=False)
+    prompt: str | None = None  # as in `found`. Here it is a part of the steps' names
 
     @classmethod
     def of(cls, found: ModelSource, directions: Sequence[tuple[str, str]]) -> Pretrained:
@@ -45,7 +46,7 @@ class Pretrained:
         tokenizer = Tokenizer(found, *directions[0])
         for direction in directions[1:]:
             tokenizer.turned(*direction)
-        return cls(found.identity(), found)
+        return cls(found.identity(), found, found.prompt)
 
     @property
     def origin(self) -> str:
@@ -53,9 +54,14 @@ class Pretrained:
 
     def source(self, store: ArtifactStore) -> ModelSource:
         """Nodes ask the hub or S3 themselves. A folder that they may not see goes as a copy."""
-        if store.workers_share_disk or self.found.revision or locate(self.found.name).is_remote:
-            return self.found
-        return replace(self.found, copy=store.share(self.name, self.found.files()))
+
+        def shared(found: ModelSource, name: str) -> ModelSource:
+            if store.workers_share_disk or found.revision or locate(found.name).is_remote:
+                return found
+            return replace(found, copy=store.share(name, found.files()))
+
+        base = self.found.base and shared(self.found.base, digest(self.name))
+        return replace(shared(self.found, self.name), base=base)
 
 
 class DatastoreStep(Step):

@@ -15,11 +15,12 @@ USUAL_EPOCHS = 3  # of a stage that stops early
 BATCH_TOKENS = (300, 600, 1200, 2400, 4800, 9600)
 MIN_STEPS_AN_EPOCH = 100  # a small corpus learns more from many small steps
 WARMUP_SHARE, MIN_WARMUP, MAX_WARMUP = 1 / 15, 5, 4000
+LORA_FACTOR = 10  # on the learning rate
 MIN_SAMPLE = 1000  # pairs
 SHORT_STAGE = 1000  # steps, in which dropout slows learning more than it helps
 
-# The weights, their gradient, Adam's two moments, their mean, and a teacher or a method's own copy.
-BYTES_A_WEIGHT = 6 * 4
+# For a weight: its gradient, Adam's two moments, its mean, and a teacher's or a method's own copy.
+BYTES_TO_TRAIN = 5 * 4
 # For each token in fp32: what a layer keeps for each unit of its width, and the logits twice over.
 ACTIVATION_BYTES, LOGIT_BYTES = 128, 8
 OLD_DOMAINS_FACTOR, USABLE_SHARE = 2, 0.7
@@ -30,21 +31,27 @@ class TrainDefaults:
     footprint: Footprint
     free_memory: Callable[[], int | None]  # of a worker, in bytes, if that is known yet
 
-    def resolve(self, asked: TrainSection, corpora: Sequence[Corpus]) -> TrainSettings:
+    def resolve(
+        self, asked: TrainSection, corpora: Sequence[Corpus], lora_rank: int | None = None
+    ) -> TrainSettings:
         footprint, family = self.footprint, family_of(self.footprint.config)
         tokens = sum(map(self._tokens, corpora))
-        batch = asked.batch_tokens or self._batch_tokens(tokens / asked.batches_per_step)
+        batch = asked.batch_tokens or self._batch_tokens(tokens / asked.batches_per_step, lora_rank)
         epochs = asked.epochs or USUAL_EPOCHS
         steps = asked.steps or epochs * tokens / (batch * asked.batches_per_step)
+        # Under Adam the best rate falls with a model's width.
+        rate = family.rate * REFERENCE_WIDTH / footprint.width * (LORA_FACTOR if lora_rank else 1)
         defaults: dict[str, Any] = {
-            # Under Adam the best rate falls with a model's width.
-            "learning_rate": float(f"{family.rate * REFERENCE_WIDTH / footprint.width:.1e}"),
+            "learning_rate": float(f"{rate:.1e}"),
+            "lora_rank": lora_rank,
             "warmup_steps": min(max(round(WARMUP_SHARE * steps), MIN_WARMUP), MAX_WARMUP),
             "batch_tokens": batch,
             "label_smoothing": family.label_smoothing,
             "dropout": 0.0 if steps < SHORT_STAGE else None,
         }
-        given = {each.name: getattr(asked, each.name) for each in fields(TrainSettings)}
+        given: dict[str, Any] = {
+            each.name: getattr(asked, each.name, None) for each in fields(TrainSettings)
+        }
         return TrainSettings(**given | {k: x for k, x in defaults.items() if given[k] is None})
 
     def surplus(self, settings: TrainSettings, corpora: Sequence[Corpus]) -> int:
@@ -58,17 +65,22 @@ class TrainDefaults:
     def _tokens(self, corpus: Corpus) -> float:
         return max(map(self.footprint.tokens, (corpus.pairs.sources, corpus.pairs.targets)))
 
-    def _batch_tokens(self, tokens: float) -> int:
+    def _batch_tokens(self, tokens: float, lora_rank: int | None) -> int:
         """Return the largest batch that suits so much text and fits the memory."""
         smallest, *larger = BATCH_TOKENS
         sizes = [each for each in larger if each * MIN_STEPS_AN_EPOCH <= tokens]
         if sizes and (memory := self.free_memory()) is not None:
-            sizes = [each for each in sizes if self._bytes_needed(each) <= USABLE_SHARE * memory]
+            sizes = [
+                each
+                for each in sizes
+                if self._bytes_needed(each, lora_rank) <= USABLE_SHARE * memory
+            ]
         return max(sizes, default=smallest)
 
-    def _bytes_needed(self, batch_tokens: int) -> int:
+    def _bytes_needed(self, batch_tokens: int, lora_rank: int | None) -> int:
         footprint, config = self.footprint, self.footprint.config
         layers = 2 * config.num_hidden_layers
         vocabulary = getattr(config, "tgt_vocab_size", None) or config.vocab_size
         a_token = ACTIVATION_BYTES * layers * footprint.width + LOGIT_BYTES * vocabulary
-        return BYTES_A_WEIGHT * footprint.weights + OLD_DOMAINS_FACTOR * batch_tokens * a_token
+        weights = 4 * footprint.weights + BYTES_TO_TRAIN * footprint.trained_weights(lora_rank)
+        return weights + OLD_DOMAINS_FACTOR * batch_tokens * a_token

@@ -62,7 +62,8 @@ class TrainingMethod(Method):
         """
         train, domains = train or self.job.train, self.domains.flat(names)
         pairs = [x.train_and_dev[0] if train.stops_early else x.train for x in domains]
-        settings = self.defaults.resolve(train, corpora := corpora_of(domains, pairs))
+        corpora, rank = corpora_of(domains, pairs), self.job.lora.rank if kind.takes_lora else None
+        settings = self.defaults.resolve(train, corpora, rank)
         checked = [each.train for each in domains]
         # Cleaning costs a good part of an epoch, so a stage far shorter than that takes a sample.
         if train.clean and (surplus := self.defaults.surplus(settings, corpora)) > 1:
