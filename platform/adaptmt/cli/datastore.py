@@ -11,7 +11,7 @@ from adaptmt.data.locales import closest
 from adaptmt.data.normalising import normalised, plain_pair
 from adaptmt.data.remote import fetched_data
 from adaptmt.data.text import Pair
-from adaptmt.decoding.translator import Translator
+from adaptmt.decoding.load_check import checked_translator
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
@@ -42,7 +42,7 @@ def add(
         found = ModelSource.find(model or datastore.model, prompt=datastore.prompt)
     except AdaptmtError as error:
         raise AdaptmtError(f"{error} Say where the datastore's model is with --model.") from None
-    translator = Translator(Model(found, datastore.src, datastore.tgt))
+    translator = checked_translator(Model(found, datastore.src, datastore.tgt), "auto", True)
     added, too_long = add_pairs(folder, translator, pairs, str(stem) if stem else None)
     require(too_long < len(pairs), "nothing was added: the text is too long for the model.")
     if too_long:

@@ -29,18 +29,18 @@ def in_floats(precision: DecodePrecision, device: torch.device) -> Precision:
 
 
 def decoding_dtype(precision: DecodePrecision, device: torch.device) -> torch.dtype:
-    """Without VNNI, a processor's sums of 8-bit products overflow."""
-    has_int8 = device.type == "cpu" and _cpu_has("avx512_vnni")
-    require(has_int8 or precision != "int8", "precision int8 needs a CPU with AVX-512 VNNI.")
+    has_int8 = device.type == "cpu" and _cpu_has("avx2")
+    require(has_int8 or precision != "int8", "precision int8 needs an x86 CPU with AVX2.")
     if has_int8 and precision in ("auto", "int8"):
         return torch.int8
     return compute_dtype(precision, device)
 
 
-def native_precisions(device: torch.device) -> list[str]:
+def native_precisions(device: torch.device) -> list[DecodePrecision]:
     """Return the precisions that a device computes in without emulation, fastest first."""
-    has_int8 = decoding_dtype("auto", device) == torch.int8
-    return ["int8"] * has_int8 + ["bf16"] * _has_bf16(device) + ["fp32"]
+    has: dict[DecodePrecision, bool] = {"int8": decoding_dtype("auto", device) == torch.int8}
+    has |= {"bf16": _has_bf16(device), "fp32": True}
+    return [name for name, is_native in has.items() if is_native]
 
 
 def _has_bf16(device: torch.device) -> bool:

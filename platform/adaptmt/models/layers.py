@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import islice
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,9 @@ GPU_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDP
 
 def project_each(layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
     """Matrices may be in reduced precision, while residuals and norms stay in fp32."""
-    first = layers[0]
-    reduced = x.to(first.weight.dtype) if isinstance(first, nn.Linear) else rounded(x.float())
+    first: Any = layers[0]
+    is_int8 = isinstance(first, Int8Linear)
+    reduced = rounded(x.float(), first.rotation) if is_int8 else x.to(first.weight.dtype)
     return [layer.forward(reduced) for layer in layers]
 
 
@@ -249,7 +250,7 @@ class Head(nn.Module):
         logits = soft_capped(project(self.output, states * self.scale), self.cap)
         return logits if self.bias is None else logits + self.bias
 
-    def in_int8(self) -> "Head":
+    def in_int8(self, rotates: bool = False) -> "Head":
         """Its logits are shifted by a constant for each row, which no softmax sees.
 
         States are huge in a few dimensions where all tokens have nearly the same weight, and those
@@ -258,4 +259,5 @@ class Head(nn.Module):
         weight = self.output.weight.detach().cpu()
         weight = weight - weight.mean(0) * (self.cap is None)  # a cap would see the shift
         spread = weight.square().mean(0).sqrt().clamp(min=1e-20)
-        return Head(Int8Linear(weight.div_(spread)), self.scale * spread, self.bias, self.cap)
+        output = Int8Linear(weight.div_(spread), rotates=rotates)
+        return Head(output, self.scale * spread, self.bias, self.cap)

@@ -136,8 +136,11 @@ def frozen_copy[ModuleT: nn.Module](
     if dtype == torch.int8:
         heads = [each for each in module.modules() if isinstance(each, Head)]
         outputs = [each.output for each in heads]
-        converted |= {id(each): each.in_int8() for each in heads}
-        converted |= {id(x): Int8Linear(x.weight, x.bias) for x in layers if x not in outputs}
+        rotates = any(isinstance(x, Attention) and x.rotary for x in module.modules())
+        converted |= {id(each): each.in_int8(rotates) for each in heads}
+        converted |= {
+            id(x): Int8Linear(x.weight, x.bias, rotates) for x in layers if x not in outputs
+        }
     else:
         for p in module.parameters():
             wanted = dtype if id(p) in reduced else p.dtype

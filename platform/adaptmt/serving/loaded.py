@@ -9,7 +9,7 @@ from typing import NamedTuple
 from adaptmt.data.lines import require_short
 from adaptmt.data.normalising import normalised
 from adaptmt.decoding.forks import tokenise_without_threads
-from adaptmt.decoding.translator import Translator
+from adaptmt.decoding.load_check import checked_translator
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.model import Model
 from adaptmt.retrieval.datastore import Datastore
@@ -32,7 +32,9 @@ class Loaded:
         tokenise_without_threads()
         datastores = {x: Datastore.open(x) for x in package.datastores}  # fails early
         model = Model(package.model, package.src, package.tgt)
-        self._adapted = AdaptedTranslator(Translator(model, package.decode.precision), datastores)
+        precision = package.decode.precision
+        translator = checked_translator(model, precision, is_automatic=precision == "auto")
+        self._adapted = AdaptedTranslator(translator, datastores)
         self._adapted.pipeline.glossary = Glossary(package.terms, package.src, package.tgt)
         self._one_at_a_time = Lock()  # a call takes every core
 

@@ -1,8 +1,7 @@
 """Word alignment from the model's own attention to the source.
 
 In a few heads, a target token that is fed to the decoder attends to the source token that it
-translates (Chen et al., 2020). Those heads are found with a test set that exists for any two
-languages: lists of the names that Unicode's CLDR gives to countries, languages, months and days.
+translates (Chen et al., 2020). Those heads are found on lists of names in both languages.
 """
 
 import random
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adaptmt.data.locales import locale_of
+from adaptmt.data.name_lists import parallel_names
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 
@@ -85,8 +84,7 @@ class Aligner:
         The orders differ, so that a head which only counts positions scores badly.
         """
         tokenizer, dice, found = self._tokenizer, random.Random(0), []
-        ours, theirs = _names(tokenizer.src), _names(tokenizer.tgt)
-        names = sorted({(ours[key], theirs[key]) for key in ours.keys() & theirs.keys()})
+        names = parallel_names(tokenizer.src, tokenizer.tgt)
         sources = tokenizer.encode_sources([source for source, _ in names])
         targets = tokenizer.encode_targets([target for _, target in names])
         # The fewer tokens a name takes, the better the model knows it.
@@ -99,16 +97,6 @@ class Aligner:
             places = [target_places[shuffled.index(each)] for each in some]
             found.append(((source, target), list(zip(source_places, places, strict=True))))
         return found
-
-
-def _names(language: str) -> dict[tuple[int, object], str]:
-    """A language that CLDR lacks gets the English names, which a model can at least copy."""
-    locale = locale_of(language)
-    if not (locale and locale.territories):
-        locale = locale_of("en")
-    dates = (each["stand-alone"]["wide"] for each in (locale.months, locale.days))
-    tables = enumerate((locale.territories, locale.languages, *dates))
-    return {(number, key): name for number, table in tables for key, name in table.items()}
 
 
 def _listed(names: Sequence[str]) -> tuple[str, list[Range]]:

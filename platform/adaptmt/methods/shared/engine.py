@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from adaptmt.data.text import Pair
+from adaptmt.decoding.load_check import checked_translator
 from adaptmt.decoding.precision import DecodePrecision, default_device, in_floats
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
@@ -86,7 +87,8 @@ class Engine:
         ]
 
     def _loaded(self, precision: DecodePrecision) -> AdaptedTranslator:
-        return _load(self.source, self.identity, self.src, self.tgt, precision)
+        is_automatic = self.decode.precision == "auto"
+        return _load(self.source, self.identity, self.src, self.tgt, precision, is_automatic)
 
 
 _glossary = lru_cache(maxsize=2)(Glossary)
@@ -98,6 +100,13 @@ def forget_loaded() -> None:
 
 @lru_cache(maxsize=2)  # a round of Iter-kNNMT uses both directions, and SCD two teachers
 def _load(
-    source: ModelSource, identity: str, src: str, tgt: str, precision: DecodePrecision
+    source: ModelSource,
+    identity: str,
+    src: str,
+    tgt: str,
+    precision: DecodePrecision,
+    is_automatic: bool,
 ) -> AdaptedTranslator:
-    return AdaptedTranslator(Translator(Model(source, src, tgt), precision), {})
+    return AdaptedTranslator(
+        checked_translator(Model(source, src, tgt), precision, is_automatic), {}
+    )
