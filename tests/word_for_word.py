@@ -42,7 +42,7 @@ class Characters:
 
     src, tgt, unknown, eos, prompts, max_target_tokens = "en", "de", 0, EOS, T5_PROMPTS, 10_000
     source_ranks = torch.ones(0x110000 + len(GERMAN), dtype=torch.long)
-    without_signals, breaks_off_at = staticmethod(list), None
+    without_signals, breaks_off_at, prompt = staticmethod(list), None, None
 
     def encode_sources(self, lines):
         known = {word: [0x110000 + number] for number, word in enumerate(GERMAN)}

@@ -40,6 +40,7 @@ def locale_of(code: str) -> Any:
     return Locale(plain(code)) if localedata.exists(plain(code)) else None
 
 
+@cache
 def english_name(code: str) -> str:
     """Return a name such as `Portuguese (Brazil)`. A script is named if it is not the usual one."""
     import langcodes

@@ -94,7 +94,9 @@ class CustomMethod(SequentialMethod):
         size = settings.get("old_pairs")
         old = {name: self.sample(name, "train", size) for name in at.old} if size else {}
         own = {"code": self.code, "settings": settings, "kept": tuple(old.values())}
-        return self.next_stage(CustomStage, at, old_pairs=old, **own)
+        # A rule for the weights may not be ready for sharded ones.
+        train = dataclasses.replace(self.job.train, fsdp=bool(self.job.train.fsdp))
+        return self.next_stage(CustomStage, at, train=train, old_pairs=old, **own)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -94,7 +94,7 @@ def objective(
     student: Student, weight: float, importance: Location, old: Samples = ()
 ) -> Objective:
     network = student.model.network
-    drift = Drift(network, weight, load_file(importance.fetch(), str(network.device)))
+    drift = Drift(network, weight, load_file(importance.fetch()))
     old_dev = student.old_dev([examples_of(each, student.model.tokenizer) for each in old])
     return Objective([Supervised(student.batches), drift], old_dev=old_dev)
 

@@ -13,6 +13,7 @@ from adaptmt.models.model import Model
 from adaptmt.models.network import Network
 from adaptmt.models.source import ModelSource
 from adaptmt.training.drift import Drift
+from adaptmt.training.fsdp import local, own_part
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Objective, Supervised
 from adaptmt.workflow.artifacts import ArtifactStore
@@ -98,16 +99,17 @@ def search_objective(student: Student, weight: float) -> Objective:
 
 def objective(student: Student, corner: ModelSource, old: Samples = ()) -> Objective:
     """Keep every weight between where it stands now and its value in `corner`."""
-    network, tokenizer, bounds = student.model.network, student.model.tokenizer, []
+    network, tokenizer, bounds = student.model.network, student.model.tokenizer, {}
     _freeze_embeddings_and_norms(network)  # the search gave them no room
     far = Model(corner, tokenizer.src, tokenizer.tgt, student.batches.settings.lora_rank).network
     for name, weight in network.trained.items():
         here, there = weight.detach(), far.get_parameter(name).detach().to(weight.device)
-        bounds.append((here, here.minimum(there), here.maximum(there)))
+        bounds[name] = [here.minimum(there), here.maximum(there)]
 
     def clamp() -> None:
-        for weight, low, high in bounds:
-            weight.clamp_(low, high)
+        for name, weight in network.trained.items():
+            bounds[name] = [own_part(each, weight) for each in bounds[name]]
+            local(weight).detach().clamp_(*bounds[name])
 
     old_dev = student.old_dev([examples_of(each, tokenizer) for each in old])
     return Objective([Supervised(student.batches)], clamp, old_dev=old_dev)

@@ -1,7 +1,7 @@
 """Transformer layers that borrow their weights from a Hugging Face model."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import Any, Protocol
 
@@ -9,11 +9,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 from adaptmt.models.int8 import Int8Linear, rounded
 
 # Not cuDNN's, which makes a plan for each new shape, and nearly every batch has a new one.
 GPU_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+
+
+def _attention_kernels(x: Tensor) -> AbstractContextManager[object]:
+    return sdpa_kernel(GPU_ATTENTION) if x.is_cuda else nullcontext()
 
 
 def project_each(layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
@@ -150,8 +155,18 @@ class Block(nn.Module):
         self.norm_first = norm_first
         self.dropout = nn.Dropout(dropout)
         self.adapter: nn.Module = nn.Identity()
+        self.recomputes = False  # gradient checkpointing: the backward pass runs it again
 
     def forward(self, x: Tensor, contexts: Sequence[Context]) -> Tensor:
+        if self.recomputes and torch.is_grad_enabled():
+            return checkpoint(self._run_again, x, contexts, use_reentrant=False)
+        return self._run(x, contexts)
+
+    def _run_again(self, x: Tensor, contexts: Sequence[Context]) -> Tensor:
+        with _attention_kernels(x):  # the backward pass is outside the stack's choice
+            return self._run(x, contexts)
+
+    def _run(self, x: Tensor, contexts: Sequence[Context]) -> Tensor:
         for index, (sublayer, norm) in enumerate(zip(self.sublayers, self.norms, strict=True)):
             context = contexts[index : index + 1]  # none is left for the feed-forward layer
             if self.output_norms:
@@ -215,7 +230,7 @@ class Stack(nn.Module):
     ) -> Tensor:
         """With a `depth`, only that many blocks run."""
         x = self.after_embedding(self.embedding(tokens, positions))
-        with sdpa_kernel(GPU_ATTENTION) if x.is_cuda else nullcontext():
+        with _attention_kernels(x):
             for block in islice(self.blocks, depth):
                 x = block(x, contexts)
         return self.final(x)

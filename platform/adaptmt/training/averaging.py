@@ -17,4 +17,5 @@ def add_to_mean(optimizer: Optimizer, count: int, recency: int = 0) -> None:
 
 def swap_with_mean(optimizer: Optimizer) -> None:
     for weight, state in optimizer.state.items():
-        weight.data, state["mean"] = state["mean"], weight.data
+        mean, state["mean"] = state["mean"], weight.detach().clone()
+        weight.detach().copy_(mean)  # in place, since it may be a view of a sharded weight

@@ -3,7 +3,9 @@
 import errno
 import logging
 import pickle
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import torch
@@ -13,6 +15,7 @@ from adaptmt.models.network import Network
 from adaptmt.storage.files import atomic
 from adaptmt.storage.location import Location
 from adaptmt.storage.paths import exists
+from adaptmt.training.fsdp import gathered, local, own_part, rank_and_workers
 
 History = list[dict[str, float]]  # a row for each finished step
 
@@ -26,12 +29,18 @@ def save(
     history: History,
     best: list[Tensor],
 ) -> None:
-    """`best` holds the weights of the best check so far, if the stage stops early."""
-    # Given a path, torch would not say why a write failed.
-    with atomic(file.local) as draft, draft.open("wb") as writer:
-        weights = {name: each.detach() for name, each in network.trained.items()}
-        torch.save([weights, optimizer.state_dict(), history, *best], writer)
-    file.upload()
+    """`best` holds the weights of the best check so far, if the stage stops early.
+
+    Every worker calls this, and the first one writes. The file has whole tensors, so any number of
+    workers can go on from it.
+    """
+    weights = {name: local(each).detach() for name, each in network.trained.items()}
+    weights, moments, best = _converted(gathered, network, weights, optimizer.state_dict(), best)
+    if rank_and_workers()[0] == 0:
+        # Given a path, torch would not say why a write failed.
+        with atomic(file.local) as draft, draft.open("wb") as writer:
+            torch.save([weights, moments, history, *best], writer)
+        file.upload()
 
 
 def restore(
@@ -53,10 +62,28 @@ def restore(
         raise OSError(f"cannot read the checkpoint {file}: {error}") from None
     if len(history) > most:
         return []
-    network.load_state_dict(weights, strict=False)  # frozen ones are as the stage found them
+    weights, moments, best[:] = _converted(own_part, network, weights, moments, stored_best)
+    for name, each in network.trained.items():
+        local(each).detach().copy_(weights[name])
     optimizer.load_state_dict(moments)
-    best[:] = stored_best
     return history
+
+
+def _converted(
+    convert: Callable[[Tensor, Tensor], Tensor],
+    network: Network,
+    weights: dict[str, Tensor],
+    moments: dict[str, Any],
+    best: list[Tensor],
+) -> tuple[dict[str, Tensor], dict[str, Any], list[Tensor]]:
+    """Call `convert` on every tensor, with the parameter to which it belongs."""
+    trained, parameters = network.trained, list(network.parameters())
+    state = {
+        number: {key: convert(each, parameters[number]) for key, each in tensors.items()}
+        for number, tensors in moments["state"].items()
+    }
+    weights = {name: convert(weights[name], each) for name, each in trained.items()}
+    return weights, moments | {"state": state}, [*map(convert, best, trained.values())]
 
 
 def _is_sound(path: Path) -> bool:

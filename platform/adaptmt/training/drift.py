@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from adaptmt.models.network import Network
+from adaptmt.training.fsdp import is_sharded, own_part, rank_and_workers
 from adaptmt.training.terms import Loss
 
 ByName = dict[str, Tensor]  # a tensor for each of a network's parameters
@@ -15,33 +16,36 @@ class Drift:
     """The squared distance of the trained weights from where they stand when this is made."""
 
     def __init__(self, network: Network, weight: float, importance: ByName | None = None) -> None:
-        trained = network.trained
-        self.weight, self._weights = weight, list(trained.values())
-        self._anchors = [p.detach().clone() for p in self._weights]
-        self._scales = [importance[name] if importance else None for name in trained]
+        self.weight, self._scales = weight, importance or {}
+        self._anchors = {name: each.detach().clone() for name, each in network.trained.items()}
 
     def __call__(self, network: Network, step: int, batch: int) -> dict[str, Loss]:
-        if batch > 0:  # it reads no data, so one batch carries the whole step's share
-            return {"drift": Loss(torch.zeros((), device=network.device), self.weight)}
-        distance = _SquaredDistance.apply(self._anchors, self._scales, *self._weights)
-        return {"drift": Loss(distance, self.weight)}
+        """It reads no data, so one batch carries the whole step's share, or one for each shard."""
+        workers, distances = rank_and_workers()[1], [torch.zeros((), device=network.device)]
+        for name, each in network.trained.items():
+            shards = workers if is_sharded(each) else 1
+            if batch < shards:
+                anchor = self._anchors[name] = own_part(self._anchors[name], each)
+                if (scale := self._scales.get(name)) is not None:
+                    scale = self._scales[name] = own_part(scale, each).to(each.device)
+                own = each.to_local() if shards > 1 else each  # type: ignore[attr-defined]
+                distances.append(_SquaredDistance.apply(own, anchor, scale, shards))
+        return {"drift": Loss(torch.stack(distances).sum(), self.weight)}
 
 
 class _SquaredDistance(torch.autograd.Function):
-    """Keeps one copy of the weights for the backward pass, where autograd would make several."""
+    """Keeps one copy of the weight for the backward pass, where autograd would make several."""
 
     @staticmethod
     def forward(
-        ctx: Any, anchors: list[Tensor], scales: list[Tensor | None], *weights: Tensor
+        ctx: Any, weight: Tensor, anchor: Tensor, scale: Tensor | None, shards: int
     ) -> Tensor:
-        ctx.pulls, sums = [], []
-        for weight, anchor, scale in zip(weights, anchors, scales, strict=True):
-            moved = weight - anchor
-            ctx.pulls.append(moved if scale is None else moved * scale)
-            sums.append((moved * ctx.pulls[-1]).sum())
-        return torch.stack(sums).sum()
+        moved = weight - anchor
+        # The loop expects a mean over the workers, which a shard's own gradient does not pass.
+        ctx.pull, ctx.factor = moved if scale is None else moved * scale, 2 / shards
+        return (moved * ctx.pull).sum()
 
     @staticmethod
     def backward(ctx: Any, *gradient: Tensor) -> tuple[Tensor | None, ...]:
-        pulls, ctx.pulls = ctx.pulls, None
-        return None, None, *(pull.mul_(2 * gradient[0]) for pull in pulls)
+        pull, ctx.pull = ctx.pull, None
+        return pull.mul_(ctx.factor * gradient[0]), None, None, None

@@ -1,4 +1,4 @@
-"""The one training loop. It uses DDP when a process group has been set up."""
+"""The one training loop. In a process group it uses DDP, unless the network is sharded."""
 
 import math
 import random
@@ -17,7 +17,7 @@ from adaptmt.models.network import Network
 from adaptmt.storage.location import Location
 from adaptmt.training import checkpoints
 from adaptmt.training.averaging import RECENCY, add_to_mean, swap_with_mean
-from adaptmt.training.dev import rank_and_workers
+from adaptmt.training.fsdp import hand_over_gradients, is_sharded, local, rank_and_workers, turns
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.stopping import EarlyStopping, set_weights, weights_of
 from adaptmt.training.terms import Objective, Term
@@ -57,12 +57,15 @@ def train(
     require(workers <= settings.batches_per_step, "there are more workers than batches in a step.")
     if settings.dropout is not None:
         network.set_dropout(settings.dropout)
-    optimizer = torch.optim.Adam(network.parameters(), betas=settings.adam_betas, fused=True)
+    optimizer = torch.optim.Adam(
+        map(local, network.parameters()), betas=settings.adam_betas, fused=True
+    )
     best = weights_of(network) if stopping else []
     history = checkpoints.restore(checkpoint, network, optimizer, best, last)
     loss: nn.Module = SummedLoss(network, objective.terms).train()
     if workers > 1:
         _require_same_step(len(history), network.device)
+    if workers > 1 and not is_sharded(network):
         # Every worker has loaded the same weights, so none need to be sent.
         loss = DistributedDataParallel(loss, gradient_as_bucket_view=True, init_sync=False)
     averaged_steps = round(objective.averaged * (settings.steps or 0))
@@ -72,7 +75,7 @@ def train(
 
     saved_at = time.monotonic()
     while (step := len(history)) < last and not has_stopped():
-        history.append(_backpropagate(loss, network.device, settings, seed, step))
+        history.append(_backpropagate(loss, network, settings, seed, step))
         _update(network, optimizer, settings, history)
         objective.after_step()
         if stopping:
@@ -85,11 +88,11 @@ def train(
                 swap_with_mean(optimizer)
         elif settings.steps and (count := len(history) - settings.steps + averaged_steps) > 0:
             add_to_mean(optimizer, count)
+        is_due = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes
+        if _for_any(is_due, network) or len(history) == pause_at or (pause_at and has_stopped()):
+            checkpoints.save(checkpoint, network, optimizer, history, best)
+            saved_at = time.monotonic()
         if rank == 0:
-            is_due = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes
-            if is_due or len(history) == pause_at or (pause_at and has_stopped()):
-                checkpoints.save(checkpoint, network, optimizer, history, best)
-                saved_at = time.monotonic()
             on_step(history)
     if stopping and has_stopped():
         stopping.require_no_divergence(history)
@@ -97,7 +100,7 @@ def train(
     elif stopping or (averaged_steps and not pause_at):
         swap_with_mean(optimizer)
     require(
-        all(weight.isfinite().all() for weight in network.parameters()),
+        not _for_any(not all(local(x).isfinite().all() for x in network.parameters()), network),
         f"the weights are not finite after step {len(history)}. Try a lower train.learning_rate.",
     )
     network.eval()
@@ -111,15 +114,23 @@ def _update(
     history: checkpoints.History,
 ) -> None:
     """Apply the gradient of the history's last step."""
-    norm = nn.utils.get_total_norm([p.grad for p in network.parameters() if p.grad is not None])
+    norm = hand_over_gradients(network, parts := optimizer.param_groups[0]["params"])
     require(
         math.isfinite(history[-1]["total"] + float(norm)),
         f"the loss is not finite at step {len(history)}. Try a lower train.learning_rate.",
     )
-    nn.utils.clip_grads_with_norm_(network.parameters(), settings.max_gradient_norm, norm)
+    nn.utils.clip_grads_with_norm_(parts, settings.max_gradient_norm, norm)
     optimizer.param_groups[0]["lr"] = settings.rate_at(len(history) - 1)
     optimizer.step()
     optimizer.zero_grad()
+
+
+def _for_any(holds: bool, network: Network) -> bool:
+    """Workers that share a sharded network must all take the same branch."""
+    if not is_sharded(network):
+        return holds
+    distributed.all_reduce(count := torch.tensor(int(holds), device=network.device))
+    return bool(count)
 
 
 def _require_same_step(step: int, device: torch.device) -> None:
@@ -131,20 +142,21 @@ def _require_same_step(step: int, device: torch.device) -> None:
 
 
 def _backpropagate(
-    loss: nn.Module, device: torch.device, settings: TrainSettings, seed: int, step: int
+    loss: nn.Module, network: Network, settings: TrainSettings, seed: int, step: int
 ) -> dict[str, float]:
     """Run this worker's batches, leaving the whole step's gradient on every worker."""
-    rank, workers = rank_and_workers()
+    workers, device = rank_and_workers()[1], network.device
     dtype = compute_dtype(settings.precision, device)
-    batches = range(rank, settings.batches_per_step, workers)
+    batches = turns(range(settings.batches_per_step), network)
     totals: dict[str, Tensor] = {}
-    for batch in batches:
+    for batch, counts in batches:
         # Dropout follows the batch, and not the worker that happens to get it.
         torch.manual_seed(random.Random(f"{seed} dropout {step} {batch}").getrandbits(63))
-        hold_back = isinstance(loss, DistributedDataParallel) and batch != batches[-1]
+        hold_back = isinstance(loss, DistributedDataParallel) and batch != batches[-1][0]
         with loss.no_sync() if hold_back else nullcontext():  # type: ignore[operator]
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 found = loss(step, batch)
+            found = found if counts else {name: 0 * value for name, value in found.items()}
             (found["total"] * workers).backward()  # DDP averages, and the shares must add up
         totals = {name: totals.get(name, 0) + value.detach() for name, value in found.items()}
     summed = torch.stack(list(totals.values()))

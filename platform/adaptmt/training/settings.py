@@ -21,6 +21,9 @@ class _Common:
     precision: Precision = "auto"
     allow_worse: bool = field(default=False, compare=False)
     checkpoint_minutes: float = field(default=5.0, compare=False)
+    # None leaves these two to the memory that there is.
+    gradient_checkpointing: bool | None = field(default=None, compare=False)
+    fsdp: bool | None = field(default=None, compare=False)
 
     @property
     def stops_early(self) -> bool:

@@ -12,6 +12,7 @@ from adaptmt.errors import require
 from adaptmt.models.network import Network
 from adaptmt.training.checkpoints import History
 from adaptmt.training.dev import DevSet, Measured, measure
+from adaptmt.training.fsdp import local
 from adaptmt.training.settings import TrainSettings
 
 # The keys that a check adds to its step's row of losses.
@@ -117,10 +118,10 @@ class EarlyStopping:
 
 
 def weights_of(network: Network) -> list[Tensor]:
-    """Copy the weights that are being trained to the CPU."""
-    return [x.detach().to("cpu", copy=True) for x in network.trained.values()]
+    """Copy this worker's part of the weights that are being trained to the CPU."""
+    return [local(x).detach().to("cpu", copy=True) for x in network.trained.values()]
 
 
 def set_weights(network: Network, weights: Sequence[Tensor]) -> None:
     for weight, value in zip(network.trained.values(), weights, strict=True):
-        weight.detach().copy_(value)
+        local(weight).detach().copy_(value)

@@ -14,6 +14,7 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.translation.alignment import Aligner
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
+from adaptmt.translation.chatter import without_chatter
 from adaptmt.translation.copying import copied_part
 from adaptmt.translation.coverage import omissions
 from adaptmt.translation.masks import Style, for_model
@@ -36,6 +37,7 @@ class _Decoded(NamedTuple):
 class SentenceTranslator:
     def __init__(self, translator: Translator) -> None:
         self._translator, self._tokenizer = translator, translator.tokenizer
+        self._languages = translator.tokenizer.src, translator.tokenizer.tgt
         self.alphabet, self.aligner = Alphabet(translator.tokenizer), Aligner(translator)
 
     def translate(
@@ -54,6 +56,8 @@ class SentenceTranslator:
             decoded = self._decode(inputs, scorer, settings, seed)
             for (text, style), (pieces, is_cut) in zip(asked.items(), decoded, strict=True):
                 output = " ".join(self._tokenizer.decode(x.target, UNKNOWN) for x in pieces)
+                if self._tokenizer.prompt:
+                    output = without_chatter(output.strip(), text, *self._languages)
                 result = restored(sentences[text], output.strip(), style, self.alphabet)
                 if (
                     result.text
@@ -70,7 +74,7 @@ class SentenceTranslator:
 
     def _checked(self, found: Renderings, silent: dict[str, str]) -> Renderings:
         """`silent` has the sentences for which the model wrote nothing."""
-        languages, checked = (self._tokenizer.src, self._tokenizer.tgt), {}
+        languages, checked = self._languages, {}
         ended = [(text, x.text) for text, x in found.items() if not x.is_cut and x.text != text]
         omitted = omissions(self.aligner, ended, *languages) | silent
         for text, each in found.items():

@@ -11,6 +11,7 @@ from adaptmt.models.loading import auto_class
 from adaptmt.models.source import SMALL_FILES, ModelSource
 from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.storage.paths import children
+from adaptmt.training.memory import Shape
 from adaptmt.workflow.step import Step
 
 SAMPLED_LINES = 200
@@ -58,6 +59,11 @@ class Footprint:
         """A layer's matrices have some 18 times its width in rows and columns together."""
         layers = self.config.num_hidden_layers * (1 + self.config.is_encoder_decoder)
         return lora_rank * 18 * self.width * layers if lora_rank else self.weights
+
+    def shape(self, lora_rank: int | None) -> Shape:
+        vocabulary = getattr(self.config, "tgt_vocab_size", None) or self.config.vocab_size
+        sizes = 2 * self.config.num_hidden_layers, self.width, vocabulary
+        return Shape(4 * self.weights, self.trained_weights(lora_rank), *sizes)
 
     @cached_property
     def model_bytes(self) -> int:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -21,11 +22,12 @@ from adaptmt.models.source import ModelSource
 from adaptmt.models.tokenizer import Tokenizer
 from adaptmt.storage.files import write_json_lines
 from adaptmt.storage.location import Location
-from adaptmt.training import loop
+from adaptmt.training import loop, memory
 from adaptmt.training.batches import Batches
 from adaptmt.training.checkpoints import History
 from adaptmt.training.dataset import CompressedCorpus, Dataset
-from adaptmt.training.dev import DevSet, rank_and_workers
+from adaptmt.training.dev import DevSet
+from adaptmt.training.fsdp import rank_and_workers, sharded
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.stopping import DEV, EarlyStopping, Validation
 from adaptmt.training.student import Student
@@ -70,9 +72,11 @@ class StageTraining:
             self.corpora, model.tokenizer, self.origin, self.temperature, self.seed, masking
         )
         try:
-            history, summary = self._train(
-                Student(model, Batches(dataset, self.settings, self.seed))
-            )
+            savings = memory.place(model.network, self.settings, default_device())
+            student = Student(model, Batches(dataset, self.settings, self.seed))
+            objective = self.objective(student)
+            with sharded(model.network) if savings.fsdp else nullcontext():
+                history, summary = self._train(student, objective)
         except torch.OutOfMemoryError:
             raise AdaptmtError(
                 "a GPU ran out of memory in training. Halve train.batch_tokens, which was "
@@ -83,12 +87,12 @@ class StageTraining:
         if rank_and_workers()[0] == 0:
             write_json_lines(target.with_name(LOSSES), history)
             model.save(target)
-        return {"pairs": dataset.pairs, "too_long": dataset.too_long} | summary
+        return {"pairs": dataset.pairs, "too_long": dataset.too_long} | savings._asdict() | summary
 
-    def _train(self, student: Student) -> tuple[History, dict[str, Any]]:
+    def _train(self, student: Student, objective: Objective) -> tuple[History, dict[str, Any]]:
         """Return the losses, and what the stage's summary says about its course."""
-        network, settings = student.model.network.to(default_device()), self.settings
-        objective, an_epoch = self.objective(student), student.batches.steps_an_epoch
+        network, settings = student.model.network, self.settings
+        an_epoch = student.batches.steps_an_epoch
         if settings.epochs:
             settings = replace(settings, steps=math.ceil(round(settings.epochs * an_epoch, 6)))
         usual = settings.steps or USUAL_EPOCHS * an_epoch

@@ -19,12 +19,6 @@ LORA_FACTOR = 10  # on the learning rate
 MIN_SAMPLE = 1000  # pairs
 SHORT_STAGE = 1000  # steps, in which dropout slows learning more than it helps
 
-# For a weight: its gradient, Adam's two moments, its mean, and a teacher's or a method's own copy.
-BYTES_TO_TRAIN = 5 * 4
-# For each token in fp32: what a layer keeps for each unit of its width, and the logits twice over.
-ACTIVATION_BYTES, LOGIT_BYTES = 128, 8
-OLD_DOMAINS_FACTOR, USABLE_SHARE = 2, 0.7
-
 
 @dataclass(frozen=True)
 class TrainDefaults:
@@ -70,17 +64,6 @@ class TrainDefaults:
         smallest, *larger = BATCH_TOKENS
         sizes = [each for each in larger if each * MIN_STEPS_AN_EPOCH <= tokens]
         if sizes and (memory := self.free_memory()) is not None:
-            sizes = [
-                each
-                for each in sizes
-                if self._bytes_needed(each, lora_rank) <= USABLE_SHARE * memory
-            ]
+            shape = self.footprint.shape(lora_rank)
+            sizes = [each for each in sizes if shape.fits(memory, each)]
         return max(sizes, default=smallest)
-
-    def _bytes_needed(self, batch_tokens: int, lora_rank: int | None) -> int:
-        footprint, config = self.footprint, self.footprint.config
-        layers = 2 * config.num_hidden_layers
-        vocabulary = getattr(config, "tgt_vocab_size", None) or config.vocab_size
-        a_token = ACTIVATION_BYTES * layers * footprint.width + LOGIT_BYTES * vocabulary
-        weights = 4 * footprint.weights + BYTES_TO_TRAIN * footprint.trained_weights(lora_rank)
-        return weights + OLD_DOMAINS_FACTOR * batch_tokens * a_token
