@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -8,6 +9,8 @@ import transformers as hf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import adaptmt
+import in_process
 import tiny_decoders
 from adaptmt.decoding import incremental
 from adaptmt.decoding.dense import DenseDecoder
@@ -18,6 +21,9 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.models.tokenizer import Tokenizer
+from adaptmt.translation.chatter import without_chatter
+from shell import command
+from small_sample import SAMPLE
 from test_models import logits_of
 from tiny_decoders import KINDS, prompt_of
 from tiny_models import PAIRS, SOURCES
@@ -246,3 +252,44 @@ def test_a_model_that_would_be_misread_is_refused(keys, message, model_folder, t
     config.write_text(json.dumps(json.loads(config.read_text()) | keys))
     with pytest.raises(AdaptmtError, match=message):
         tokenizer_of(config.parent)
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "expected"),
+    [
+        ("Salz.", '"German: Salt."', "Salt."),
+        ("Salz.", 'English translation: "Salt".', "Salt."),
+        ("Salz.", '"Salt.', "Salt."),
+        ("\u201eSalz.\u201c", '"Salt."', '"Salt."'),
+        ("Deutsch: Salz", "German: Salt", "German: Salt"),
+        ("Salz und Zucker", '"Salt" and "sugar"', '"Salt" and "sugar"'),
+    ],
+)
+def test_labels_and_quotes_go_unless_the_source_has_them(source, output, expected):
+    assert without_chatter(output, source, "de", "en") == expected
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_the_other_methods_take_a_decoder_only_model(model_folder, tmp_path):
+    keys = [f"model={model_folder('mistral')}", f"general={SAMPLE}/tenancy"]
+    keys += ["domains=[recipes]", "knn={dev_limit: 4, rounds: 2, tau: 10, lambda: 0.5}"]
+    methods = ["scratch", "joint", "copy-knn", "uda-knn", "iter-knn"]
+    keys += ["uda.steps=2", f"methods=[{','.join(methods)}]", "train.clean=true"]
+    done = in_process.run(*keys, f"output={tmp_path}")
+    assert {each["method"] for each in done.rows} == set(methods)
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_a_datastore_keeps_its_prompt_and_tags_and_terms_come_through(model_folder, tmp_path):
+    model, store, prompt = model_folder("qwen2"), tmp_path / "store", "In {tgt}: {source}"
+    options = ["--model", model, "--src", "en", "--tgt", "de", "--data", SAMPLE / "recipes"]
+    command("datastore", "build", *options, "--out", store, "--prompt", prompt)
+    command("datastore", "add", store, "--source", "Salt it.", "--target", "Salzen.")
+    with pytest.raises(AdaptmtError, match=re.escape(f"was built with --prompt '{prompt}'")):
+        adaptmt.load(model, "en", "de", [store])
+    (tmp_path / "terms.tsv").write_text("en\tde\nonions\tBollen\n")
+    ours = adaptmt.load(model, "en", "de", [store], prompt=prompt, glossary=tmp_path / "terms.tsv")
+    added, tagged, termed = ours.review(["Salt it.", "Peel <b>all</b> of %s.", "Fry onions."])
+    assert added.text == "Salzen."
+    assert re.search("<b>.*</b>", tagged.text) and tagged.text.count("%s") == 1
+    assert "Bollen" in termed.text or "term" in [each.kind for each in termed.flags]

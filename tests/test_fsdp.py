@@ -60,7 +60,7 @@ def trained(model_folder, tmp_path_factory, unchecked):
                 "train.steps=null",
                 "train.patience=1",
                 "domains=[recipes]",
-                "train.learning_rate=1e-2",
+                "train.learning_rate=3e-2",
             ]
         done = in_process.run(*keys, f"methods=[{','.join(methods)}]", f"output={folder}/output")
         for method in methods:

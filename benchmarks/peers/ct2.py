@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import ctranslate2
-from adaptmt.models.pretrained import Tokenizer
 
 from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.models.batch import token_batches
 from adaptmt.models.source import ModelSource
+from adaptmt.models.tokenizer import Tokenizer
 from harness import cores
 
 

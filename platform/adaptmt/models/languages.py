@@ -144,7 +144,8 @@ def _tag(code: str) -> _Tag:
     code = OWN_CODES.get(code, code).removesuffix("_XX")
     if not langcodes.tag_is_valid(code):
         return _Tag(plain(code), None, None, False)
-    parsed, language = langcodes.get(code), plain(code)
+    parsed = langcodes.get(code)  # which replaces withdrawn codes, such as iw
+    language = plain(parsed.language or code)
     return _Tag(SAME.get(language, language), script(code), parsed.territory, bool(parsed.script))
 
 
