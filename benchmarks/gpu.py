@@ -1,4 +1,4 @@
-"""Decoding, retrieval and SCD on a GPU, with random weights. It needs no Ray, FAISS or download.
+"""Decoding, retrieval, SCD and LoRA on a GPU, with random weights. It needs no Ray or download.
 
 An output has the same length on both sides, and no beam is pruned.
 """
@@ -20,7 +20,7 @@ import torch
 import transformers
 from torch.nn.attention import SDPBackend
 
-from adaptmt.decoding.precision import default_device
+from adaptmt.decoding.precision import compute_dtype, default_device
 from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
@@ -28,6 +28,7 @@ from adaptmt.methods.scd import ScdSettings, ScdTerms
 from adaptmt.models.batch import Example, Tokens
 from adaptmt.models.families import family_of
 from adaptmt.models.layers import GPU_ATTENTION
+from adaptmt.models.lora import Factors, attach
 from adaptmt.models.network import frozen_copy
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore, Origin
@@ -38,17 +39,18 @@ from adaptmt.retrieval.retriever import Retriever
 from adaptmt.retrieval.scorer import RetrievalScorer
 from adaptmt.retrieval.sources import Sources
 from adaptmt.storage.location import Location
-from adaptmt.training import loop
+from adaptmt.training import loop, memory
 from adaptmt.training.batches import Batches, OldBatches
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.teacher_cache import TeacherCache, sentence_features
 from adaptmt.training.terms import Objective, Supervised
 from harness import Side, Tally, compare
+from peers import peft_lora
 from peers.padded import source_inputs
 from peers.recipe import Recipe
 
 PAD, EOS, FIRST_WORD = 1, 2, 4
-LENGTH, OLD_DOMAINS, SINGLE_SENTENCES = 32, 4, 4
+LENGTH, OLD_DOMAINS, SINGLE_SENTENCES, RANK = 32, 4, 4, 16
 SETTINGS = DecodeSettings(max_length_ratio=1.0, precision="bf16")
 WITH_CUDNN = [SDPBackend.CUDNN_ATTENTION, *GPU_ATTENTION]
 # What the defaults are compared with.
@@ -207,6 +209,39 @@ class Train:
         self._objective = Objective([Supervised(Batches(self._new, settings, 0)), replay])
 
 
+class Lora:
+    """A Llama of 7 B weights, with a prompt as long as the default one."""
+
+    def __init__(self, scale: Scale, with_peft: bool) -> None:
+        sizes = {"hidden_size": 4096, "intermediate_size": 11_008, "vocab_size": 32_000}
+        config = transformers.LlamaConfig(
+            **{key: value // scale.shrink for key, value in sizes.items()},
+            num_hidden_layers=math.ceil(32 / scale.shrink),
+        )
+        with (device := default_device()):
+            model = transformers.AutoModelForCausalLM.from_config(config)
+        settings = replace(scale.training, batch_tokens=scale.training.batch_tokens // 8)
+        sides = (sentences(4 * scale.training.batch_tokens // LENGTH, model) for _ in "st")
+        (prefix,) = sentences(1, model)
+        examples = [Example(*each, prefix[:7], prefix) for each in zip(*sides, strict=True)]
+        self._batches, self._peft = Batches(examples, settings, 0), None
+        if with_peft:
+            self._peft = peft_lora.with_lora(model, RANK, compute_dtype(settings.precision, device))
+            return
+        layers, generator = dict(model.model.named_modules(prefix="model")), torch.Generator()
+        linear = {k: x for k, x in layers.items() if isinstance(x, torch.nn.Linear)}
+        attach(model, {k: Factors.none_for(x).widened(RANK, generator) for k, x in linear.items()})
+        self._network = family_of(config).network(model)
+        memory.place(self._network, settings, device)
+
+    def train(self) -> None:
+        if self._peft:
+            peft_lora.train(self._peft, self._batches)
+        else:
+            objective, nowhere = Objective([Supervised(self._batches)]), Location(Path("nowhere"))
+            loop.train(self._network, objective, self._batches.settings, 0, nowhere)
+
+
 def warm_then_timed(side: Side, name: str, method: str, *arguments: Any) -> Tally:
     side.call(None, method, *arguments)
     side.call(tally := Tally(name), method, *arguments)
@@ -243,8 +278,17 @@ def compare_training(scale: Scale) -> None:
     compare(f"mBART-50, SCD at stage {1 + OLD_DOMAINS}", scale.training.steps, "steps", tallies)
 
 
+def compare_lora(scale: Scale) -> None:
+    tallies = []
+    for name, with_peft in (("transformers with PEFT", True), ("adaptmt", False)):
+        with Side(Lora, scale, with_peft) as side:
+            tallies.append(warm_then_timed(side, name, "train"))
+    compare("LoRA on 7 B weights", scale.training.steps, "steps", tallies)
+
+
 def main(scale: Scale) -> None:
     compare_training(scale)
+    compare_lora(scale)
     for name in ("WMT19", "mBART-50"):
         compare_decoding(name, scale)
 

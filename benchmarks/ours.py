@@ -25,6 +25,10 @@ class Ours:
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
         return AdaptedTranslator(self._translator, {}).translate(lines, settings)
 
+    def translate_bare(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
+        """Each line goes to the model whole and once, as it does with the peers."""
+        return self._translator.translate(lines, settings)
+
     def build(self, pairs: Sequence[Pair]) -> int:
         """Keys, and the index with its recall. Returns the number of keys."""
         self._scratch = tempfile.TemporaryDirectory()

@@ -8,6 +8,8 @@ import torch
 from adaptmt.decoding.translator import Translator
 from adaptmt.methods import scd
 from adaptmt.methods.scd import ScdSettings
+from adaptmt.models.model import Model
+from adaptmt.models.source import ModelSource
 from adaptmt.storage.location import Location
 from adaptmt.training import loop
 from adaptmt.training.batches import Batches
@@ -15,6 +17,7 @@ from adaptmt.training.example_files import ExampleFile
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.student import Student
 from adaptmt.training.teacher_cache import TeacherCache
+from peers import peft_lora
 from peers.padded import IGNORED, final_states, forced_inputs
 from peers.recipe import Recipe
 from tiny_models import PAIRS
@@ -55,3 +58,21 @@ def test_the_papers_recipe_takes_our_steps_when_each_domain_fits_a_batch(load_mo
     Recipe(theirs.pretrained, rival.pretrained, settings).train(new, [ours.tokenizer.examples(old)])
     weights = (each.pretrained.state_dict() for each in (ours, theirs))
     torch.testing.assert_close(*weights, atol=3e-4, rtol=0)
+
+
+def test_peft_takes_our_lora_steps(model_folder, tmp_path):
+    settings = TrainSettings(
+        steps=3, learning_rate=1e-2, warmup_steps=1, label_smoothing=0.0, precision="fp32"
+    )
+    ours, other = (Model(ModelSource(str(model_folder("llama"))), "en", "de", x) for x in (4, None))
+    theirs = peft_lora.with_lora(other.pretrained, 4, torch.float32)
+    for name, factors in ours.lora.items():
+        other.pretrained.get_submodule(name).lora_A.default.weight.detach().copy_(
+            factors.down.detach()
+        )
+    student = Student(ours, Batches(ours.tokenizer.examples(PAIRS[30:]), settings, 0))
+    history = loop.train(
+        ours.network, student.fine_tuning(), settings, 0, Location(tmp_path / "no")
+    )
+    expected = peft_lora.train(theirs, student.batches)
+    assert [row["total"] for row in history] == pytest.approx(expected, rel=1e-4)

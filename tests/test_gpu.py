@@ -17,17 +17,22 @@ from adaptmt.models.source import ModelSource
 from adaptmt.retrieval.exact import ExactIndex
 from adaptmt.retrieval.mixing import Mixing
 from adaptmt.storage.location import Location
-from adaptmt.training import loop
+from adaptmt.training import loop, memory
 from adaptmt.training.batches import Batches
 from adaptmt.training.buffer import DistillationBuffer
 from adaptmt.training.example_files import ExampleFile
 from adaptmt.training.settings import TrainSettings
 from adaptmt.training.student import Student
 from adaptmt.training.teacher_cache import TeacherCache
-from tiny_models import PAIRS, SOURCES
+from tiny_models import FAMILIES, PAIRS, SOURCES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = torch.device("cpu"), torch.device("cuda")
+
+
+@pytest.fixture(params=[*FAMILIES, "qwen3", "gemma2"])
+def family(request):
+    return request.param
 
 
 @pytest.mark.parametrize("gated", [False, True])
@@ -86,6 +91,18 @@ def test_a_method_in_mixed_precision_follows_the_cpus_losses(family, name, load_
     assert totals[1] == pytest.approx(totals[0], rel=0.03)
     model.save(tmp_path / "model")
     assert Model(ModelSource(str(tmp_path / "model")), "en", "de").fingerprint == model.fingerprint
+
+
+def test_lora_with_gradient_checkpointing_follows_the_cpus_losses(family, model_folder, tmp_path):
+    settings, totals = TrainSettings(steps=4, dropout=0.0, gradient_checkpointing=True), []
+    for device in DEVICES:
+        model = Model(ModelSource(str(model_folder(family))), "en", "de", lora_rank=4)
+        memory.place(model.network, settings, device)
+        student = Student(model, Batches(model.tokenizer.examples(PAIRS[20:]), settings, 0))
+        method = tkd.objective(student, 0.5)
+        history = loop.train(model.network, method, settings, 0, Location(tmp_path / "checkpoint"))
+        totals.append([row["total"] for row in history])
+    assert totals[1] == pytest.approx(totals[0], rel=0.03)
 
 
 @pytest.mark.parametrize("static_slots", [0, 2000, 10**6], ids=["eager", "both", "graph"])

@@ -106,8 +106,8 @@ def llama_network(model: Any, has_gemma_norms: bool = False) -> Network:
 
     @cache
     def tables(*layer_type: str) -> torch.Tensor:
-        positions = torch.arange(context_length(config))[None]
-        cosines, sines = (x[0] for x in body.rotary_emb(torch.ones(1), positions, *layer_type))
+        positions = torch.arange(context_length(config), device=model.device)[None]
+        cosines, sines = (x[0] for x in body.rotary_emb(positions.float(), positions, *layer_type))
         sines[:, : sines.size(1) // 2] *= -1
         return torch.stack([cosines, sines], 1)[:, :, None]
 

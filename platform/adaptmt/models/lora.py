@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -45,13 +45,20 @@ class Factors(NamedTuple):
 
 
 class LoraLinear(nn.Linear):
-    def __init__(self, layer: nn.Linear, factors: Factors) -> None:
+    def __init__(self, layer: Any, factors: Factors) -> None:
         super().__init__(layer.in_features, layer.out_features, device="meta")
         self.weight, self.bias = layer.weight, layer.bias
         self.down, self.up = map(nn.Parameter, factors)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(super().forward(x), functional.linear(x, self.down), self.up.T)
+
+
+def attach(pretrained: nn.Module, factors: Mapping[str, Factors]) -> None:
+    """Freeze a Hugging Face model, and give the layers of these names their factors to train."""
+    pretrained.requires_grad_(False)
+    for name, each in factors.items():
+        pretrained.set_submodule(name, LoraLinear(pretrained.get_submodule(name), each))
 
 
 def read_adapter(folder: Path, layers: Mapping[str, nn.Linear]) -> dict[str, Factors]:

@@ -12,7 +12,7 @@ from torch import nn
 from adaptmt.errors import require
 from adaptmt.models.layers import Adapter, Block
 from adaptmt.models.loading import adapter_weights, load_pretrained, reading_weights
-from adaptmt.models.lora import Factors, LoraLinear, read_adapter, write_adapter
+from adaptmt.models.lora import Factors, LoraLinear, attach, read_adapter, write_adapter
 from adaptmt.models.source import PROMPT, ModelSource
 from adaptmt.models.tokenizer import Tokenizer
 
@@ -73,10 +73,7 @@ class Model:
 
     def set_lora(self, factors: Mapping[str, Factors]) -> None:
         """Freeze the model, and give it these factors to train."""
-        self.pretrained.requires_grad_(False)
-        for name, each in factors.items():
-            layer = LoraLinear(self.pretrained.get_submodule(name), each)
-            self.pretrained.set_submodule(name, layer)
+        attach(self.pretrained, factors)
         self.network = self.tokenizer.family.network(self.pretrained).eval()
 
     @property
