@@ -131,6 +131,7 @@ def test_another_jobs_leases_are_kept(tmp_path):
 
 def test_no_stage_starts_over(tmp_path):
     network, history = torch.nn.Linear(2, 2), [{"total": 1.0}]
+    network.trained = dict(network.named_parameters())
     optimizer = torch.optim.Adam(network.parameters())
     checkpoints.save(Location(tmp_path / "stage/checkpoint.pt"), network, optimizer, history, [])
 
