@@ -59,9 +59,11 @@ class ScdPlus(SequentialMethod):
     sections = (("scd_plus", ScdPlusSettings),)
     uses_dev = False
 
-    def own_stage(self, at: Position) -> Stage:
+    def own_stage(self, at: Position) -> Stage | None:
         own, again = self.job.section(ScdPlusSettings), self._names_of(at.new)
         groups = [each for each in self._after(at.learnt) if each.keys() != again]
+        if not groups and self.job.train.stops_early:  # every such stage averages its weights
+            return None
         return self.next_stage(
             ScdPlusStage,
             at,
