@@ -44,7 +44,8 @@ setup_commands:
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - >-
     ~/venv/bin/pip install --constraint ~/constraints.txt babel boto3 faiss-gpu filelock
-    httpx2 huggingface-hub jinja2 langcodes lxml mlflow numpy optuna plotly polib psutil py3langid
+    httpx2 huggingface-hub jinja2 langcodes lxml markdown-it-py mlflow numpy openpyxl
+    optuna plotly psutil py3langid
     pyarrow pydantic python-calamine 'ray[data,default,train,tune]' regex requests rich
     ruamel.yaml sacrebleu sacremoses safetensors sentencepiece sentencex torch transformers typer
     unicode-rbnf webencodings

@@ -87,11 +87,13 @@ def read_results(output: AnyPath | Location) -> Results:
 
 
 def read_pairs(
-    path: AnyPath, src: str, tgt: str, encoding: str | None = None
+    path: AnyPath, src: str, tgt: str, encoding: str | None = None, *, drafts: bool = False
 ) -> Iterator[tuple[str, str]]:
     """Yield what `adaptmt data check --dump` writes, one pair at a time."""
     from adaptmt.data.domain_files import DomainFiles
     from adaptmt.data.formats.unit import Sides
     from adaptmt.data.remote import fetched_data
 
-    return DomainFiles(fetched_data(Path(path)), Sides(src, tgt), encoding).all_pairs()
+    return DomainFiles(
+        fetched_data(Path(path)), Sides(src, tgt, drafts=drafts), encoding
+    ).all_pairs()

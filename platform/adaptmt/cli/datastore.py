@@ -32,12 +32,13 @@ def add(
     data: Path | None,
     model: str | None,
     encoding: str | None = None,
+    drafts: bool = False,
 ) -> None:
     datastore = Datastore.open(folder)
     pair = normalised(source or ""), normalised(target or "", is_target=True)
     require(not any(pair) if data else all(pair), "give --source and --target, or else --data.")
     stem = data and origin_of(data, datastore.src, datastore.tgt)
-    pairs = _pairs_in(data, datastore, encoding) if data else [pair]
+    pairs = _pairs_in(data, datastore, encoding, drafts) if data else [pair]
     try:
         found = ModelSource.find(model or datastore.model, prompt=datastore.prompt)
     except AdaptmtError as error:
@@ -67,7 +68,7 @@ def remove(
         sum(map(bool, (any(sides), data, origin))) == 1 and "" not in sides,
         "give --source, --target or both, or else one of --data and --origin.",
     )
-    listed = set(map(plain_pair, _pairs_in(data, datastore, encoding))) if data else set()
+    listed = set(map(plain_pair, _pairs_in(data, datastore, encoding, True))) if data else set()
     stem = origin and origin_of(origin, datastore.src, datastore.tgt)
 
     def unwanted(pair: Pair, came_from: Origin) -> bool:
@@ -121,11 +122,16 @@ def origin_of(path: Path, src: str, tgt: str) -> Path:
     return path.resolve() if is_dir(path) else path.parent.resolve() / name
 
 
-def _pairs_in(path: Path, datastore: Datastore, encoding: str | None) -> list[Pair]:
+def _pairs_in(path: Path, datastore: Datastore, encoding: str | None, drafts: bool) -> list[Pair]:
     path = fetched_data(path)
     return list(
         Domain(
-            path, datastore.src, datastore.tgt, encoding=encoding, all_for_training=True
+            path,
+            datastore.src,
+            datastore.tgt,
+            encoding=encoding,
+            all_for_training=True,
+            drafts=drafts,
         ).verbatim_train
     )
 

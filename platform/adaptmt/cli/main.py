@@ -15,6 +15,7 @@ from adaptmt.cli.console import show_warnings
 from adaptmt.cli.options import (
     SYSTEM_HELP,
     BeamOption,
+    DraftsOption,
     EncodingOption,
     GlossaryOption,
     JobArgument,
@@ -134,6 +135,10 @@ def translate(
     target: Annotated[
         Path | None, Option("-o", "--output", help="Standard output by default.", callback=on_disk)
     ] = None,
+    review: Annotated[
+        Path | None,
+        Option(help="A .csv, .tsv or .xlsx file for the segments to check.", callback=on_disk),
+    ] = None,
     encoding: EncodingOption = None,
     explain: Annotated[
         bool,
@@ -158,7 +163,7 @@ def translate(
     stage: StageOption = None,
     run_seed: RunSeedOption = None,
 ) -> None:
-    """Translate text, a line for a line."""
+    """Translate a document, such as PO, XLIFF or DOCX, or else plain text, a line for a line."""
     from adaptmt.cli.translate import translate
     from adaptmt.serving.choosing import Choice, find_package
 
@@ -173,7 +178,7 @@ def translate(
         precision=precision,
         prune=prune,
     )
-    translate(package.with_glossary(glossary), source, target, encoding, explain)
+    translate(package.with_glossary(glossary), source, target, review, encoding, explain)
 
 
 @app.command()
@@ -236,6 +241,7 @@ def build(
     k: Annotated[int | None, Option(help="Neighbours a token: 32, or 8 without a gate.")] = None,
     workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
     encoding: EncodingOption = None,
+    drafts: DraftsOption = False,
     prompt: PromptOption = None,
 ) -> None:
     """Build a datastore from parallel or monolingual text, and fit its gate."""
@@ -246,7 +252,9 @@ def build(
     from adaptmt.runs.job import Resources
 
     knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
-    domain = Domain(fetched_data(data), src, tgt, encoding=encoding, all_for_training=True)
+    domain = Domain(
+        fetched_data(data), src, tgt, encoding=encoding, all_for_training=True, drafts=drafts
+    )
     build(model, reverse_model, domain, out, knn, Resources(workers), prompt)
 
 
@@ -258,11 +266,12 @@ def add(
     data: PairsOption = None,
     model: Annotated[str | None, Option(help="Where its model is, if it moved.")] = None,
     encoding: EncodingOption = None,
+    drafts: DraftsOption = False,
 ) -> None:
     """Add approved translations, such as post-edits."""
     from adaptmt.cli.datastore import add
 
-    add(store, source, target, data, model, encoding)
+    add(store, source, target, data, model, encoding, drafts)
 
 
 @datastore_app.command()
@@ -308,12 +317,13 @@ def check(
     ] = False,
     model: Annotated[str | None, Option(help="Count what is too long for this model.")] = None,
     encoding: EncodingOption = None,
+    drafts: DraftsOption = False,
 ) -> None:
     """Report counts, lengths, likely faults, and overlap between splits."""
     from adaptmt.cli.data import check
     from adaptmt.data.formats.unit import Sides
 
-    check(path, Sides(src, tgt), encoding, model, dump)
+    check(path, Sides(src, tgt, drafts=drafts), encoding, model, dump)
 
 
 @data_app.command()

@@ -41,6 +41,9 @@ PairsOption = Annotated[
 EncodingOption = Annotated[
     str | None, Option(help="Of text that is not UTF-8 and has no byte-order mark, such as cp1252.")
 ]
+DraftsOption = Annotated[
+    bool, Option("--drafts", help="Also take translations that are marked as unfinished.")
+]
 OwnSrcOption = Annotated[str | None, Option(help="Such as en. An export or an output has its own.")]
 OwnTgtOption = Annotated[str | None, Option(help="Such as de.")]
 StoresOption = Annotated[

@@ -58,6 +58,7 @@ class Domain:
     keep_out: KeepOut = "similar"
     all_for_training: bool = False  # if it came in one piece
     among: ScoredText | None = None  # of a job, or else its own
+    drafts: bool = False  # whether unfinished translations count as pairs
 
     @property
     def title(self) -> str:
@@ -69,7 +70,7 @@ class Domain:
 
     @cached_property
     def files(self) -> DomainFiles:
-        sides = Sides(self.src, self.tgt, self.by_name)
+        sides = Sides(self.src, self.tgt, self.by_name, self.drafts)
         own = DomainFiles(self.location, sides, self.encoding, self.all_for_training)
         return next((x for x in self.among.members if x == own), own) if self.among else own
 

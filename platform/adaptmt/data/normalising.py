@@ -6,6 +6,8 @@ import unicodedata
 from adaptmt.data.text import Pair
 
 _SPACES = re.compile(r"\s{2,}|[^\S\u00a0\u2007\u202f]")  # all but a lone no-break space
+# Control characters that are no spaces, and the byte-order marks of files that were joined.
+_INVISIBLE = re.compile(r"[\x01-\x08\x0e-\x1b\x7f\ufeff]")
 
 
 def normalised(segment: str, is_target: bool = False) -> str:
@@ -13,8 +15,7 @@ def normalised(segment: str, is_target: bool = False) -> str:
     segment = unicodedata.normalize("NFC", segment)
     if segment.isprintable() and "  " not in segment:  # so its only white space is single spaces
         return segment.strip()
-    # Files that were joined end to end have byte-order marks inside.
-    segment = segment.replace("\ufeff", "")
+    segment = _INVISIBLE.sub("", segment)
     return _SPACES.sub(" ", segment).strip() if is_target else " ".join(segment.split())
 
 

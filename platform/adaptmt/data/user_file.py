@@ -53,13 +53,15 @@ class UserFile:
 
     def text(self, limit: int = MAX_FILE_BYTES, declaration: bytes = b"") -> Iterator[str]:
         """Yield blocks. `declaration` is the pattern by which a format states its encoding."""
-        encoding = self.encoding or (self._declared(declaration) if declaration else None)
+        encoding = self.named_encoding(declaration)
         with self.open(limit) as file:
             yield from decoded(file, str(self), encoding, limit)
 
-    def _declared(self, pattern: bytes) -> str | None:
+    def named_encoding(self, declaration: bytes) -> str | None:
+        if self.encoding or not declaration:
+            return self.encoding
         with self.open() as file:
-            found = re.search(pattern, next(_blocks(file, str(self), MAX_FILE_BYTES), b""))
+            found = re.search(declaration, next(_blocks(file, str(self), MAX_FILE_BYTES), b""))
         # What can be read as ASCII is not UTF-16, whatever it says of itself.
         return found[1].decode() if found and not found[1].lower().startswith(b"utf") else None
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from adaptmt.data.formats.formulas import as_text
+
 LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     # After the end of a row, these two would be read as its options.
@@ -73,7 +74,7 @@ class Table:
         def value(cell: Cell) -> str | float | None:
             if isinstance(cell, Number):
                 return float(f"{cell.value:.6g}") if isinstance(cell.value, float) else cell.value
-            return f"'{cell}" if cell and cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
+            return cell and as_text(cell)
 
         text = io.StringIO()
         # A spreadsheet that splits at semicolons would find a formula in an unquoted cell.

@@ -103,4 +103,4 @@ def _domain(job: Job, location: Path) -> Domain:
     given = job.encoding
     encoding = given.get(name_of(location)) if isinstance(given, dict) else given
     halved, keep_out = job.eval.halve_dev, job.eval.keep_out
-    return Domain(location, job.src, job.tgt, False, halved, encoding, keep_out)
+    return Domain(location, job.src, job.tgt, False, halved, encoding, keep_out, drafts=job.drafts)

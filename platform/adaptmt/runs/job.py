@@ -77,6 +77,7 @@ class Job(_MethodSections, BaseModel):
     tgt: str
     data: LocationField = Location(SAMPLE)
     encoding: str | dict[str, str] | None = None  # of all data files, or by domain
+    drafts: bool = False  # whether unfinished translations count as pairs
     domains: list[str] | None = None
     languages: dict[str, list[str]] = {}  # the directions of domains that have their own
     general: LocationField | None = None

@@ -1,11 +1,13 @@
 """A package in memory. The command line, the Python API and the server all translate with this."""
 
 import logging
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from itertools import chain
+from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
 
+from adaptmt.data.formats.unit import Sides
 from adaptmt.data.lines import require_short
 from adaptmt.data.normalising import normalised
 from adaptmt.decoding.forks import tokenise_without_threads
@@ -13,17 +15,14 @@ from adaptmt.decoding.load_check import checked_translator
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.models.model import Model
 from adaptmt.retrieval.datastore import Datastore
+from adaptmt.serving.files import FileTranslation
 from adaptmt.serving.package import Package
+from adaptmt.serving.review import Reviewed, ReviewRow
 from adaptmt.translation.adapted import AdaptedTranslator, Explanation
 from adaptmt.translation.glossary import Glossary
 from adaptmt.translation.rendering import Flag, Rendering
 
 log = logging.getLogger(__name__)
-
-
-class Reviewed(NamedTuple):
-    text: str
-    flags: list[Flag]
 
 
 class Loaded:
@@ -58,6 +57,26 @@ class Loaded:
         flags = [each.flags(line) for line, each in enumerate(renderings, first_line)]
         _log(chain(*flags))
         return [x | {"flags": [z._asdict() for z in y]} for x, y in zip(rows, flags, strict=True)]
+
+    def translate_file(
+        self,
+        source: str | os.PathLike[str],
+        target: str | os.PathLike[str],
+        *,
+        review: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+    ) -> list[ReviewRow]:
+        """Translate a document or plain text, by its ending, and return the segments to check."""
+        sides, table = Sides(self.package.src, self.package.tgt), Path(review) if review else None
+        return FileTranslation(
+            lambda: self, sides, Path(source), Path(target), table, encoding
+        ).run()
+
+    def matches(self, lines: Sequence[str]) -> list[int | None]:
+        """Return the percentage of each line's closest stored source, if there is one."""
+        with self._one_at_a_time:
+            memory = self._adapted.pipeline.memory
+            return memory.percentages(lines) if memory else [None] * len(lines)
 
     def _render(self, lines: Iterable[str], first_line: int) -> tuple[list[str], list[Rendering]]:
         require(not isinstance(lines, str), "give a list of lines, not one string.")

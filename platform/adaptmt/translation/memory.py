@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from adaptmt.data.formatting import without_formatting
+from adaptmt.data.normalising import normalised
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.retrieval import shard
@@ -99,6 +100,13 @@ class TranslationMemory:
         plain = [without_formatting(each) for each in texts]
         found = zip(texts, plain, self._candidates(plain), strict=True)
         return [text for text, ours, pairs in found if any(is_like(ours, x) for x, _ in pairs)]
+
+    def percentages(self, texts: Sequence[str]) -> list[int | None]:
+        """Return how near each text is to its closest stored source, if it has a fuzzy match."""
+        plain = [without_formatting(normalised(each)) for each in texts]
+        found = zip(plain, self._candidates(plain), strict=True)
+        best = (max((Comparison(x, y).percent for y, _ in pairs), default=0) for x, pairs in found)
+        return [each if each >= 100 * FUZZY_MATCH else None for each in best]
 
     def rivals(self, outputs: Mapping[str, str]) -> dict[str, Rivals]:
         """For each source and its output, return what else that output may be translating."""

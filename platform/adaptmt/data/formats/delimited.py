@@ -1,54 +1,123 @@
 """TSV and CSV."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
-from itertools import islice
+from functools import cached_property, partial
+from itertools import groupby, islice
+from typing import Any
 
-from adaptmt.data.formats.columns import HEAD_ROWS, Header, Row, find_header, without_header
-from adaptmt.data.formats.unit import Sides, Unit
+from adaptmt.data.formats.columns import (
+    HEAD_ROWS,
+    Row,
+    find_header,
+    header_to_fill,
+    to_fill_without_header,
+    without_header,
+)
+from adaptmt.data.formats.document import Original, Translate
+from adaptmt.data.formats.formulas import as_text, unguarded
+from adaptmt.data.formats.inline import translated_text
+from adaptmt.data.formats.unit import MALFORMED, Sides, Unit
 from adaptmt.data.lines import lines_of
+from adaptmt.data.spans import replaced
 from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 
 
+class _Table:
+    def __init__(self, file: UserFile, sides: Sides, usual: str, is_to_fill: bool = False) -> None:
+        """The delimiter is the one that makes a header, or else two columns."""
+        self._file, heads = file, {}
+        for self.delimiter in dict.fromkeys([usual, *DELIMITERS]):
+            heads[self.delimiter] = head = _head(self.rows())
+            if header := (header_to_fill if is_to_fill else find_header)(head, sides, str(file)):
+                self.header = header
+                return
+        fitting = [each for each, head in heads.items() if usual != "\t" and _has_two_columns(head)]
+        names = [DELIMITERS[each] for each in fitting]
+        require(
+            len(fitting) < 2,
+            f"{file}: its columns could be divided by {' or '.join(names)}. "
+            f"Add a header such as {sides.src}{usual}{sides.tgt}.",
+        )
+        self.delimiter = fitting[0] if fitting else usual
+        if not heads[self.delimiter]:
+            next(self.rows(), None)  # says why, if the first row is at fault
+        otherwise = to_fill_without_header if is_to_fill else without_header
+        self.header = otherwise(heads[self.delimiter], sides, str(file))
+
+    @property
+    def is_quoted(self) -> bool:
+        return self.delimiter != "\t" or self._has_quoted_cells
+
+    @cached_property
+    def _has_quoted_cells(self) -> bool:
+        return _has_quoted_cells(self._file)  # it may read the whole file
+
+    def rows(self) -> Iterator[Row]:
+        if self.is_quoted:
+            return _quoted_rows(lines_of(self._file), self.delimiter, str(self._file))
+        return ((number, line.split("\t")) for number, line in enumerate(lines_of(self._file), 1))
+
+    def fault_of(self, row: Row) -> str | None:
+        """A delimiter inside a segment would cut it short, or move text into the wrong column."""
+        (number, cells), width = row, len(self.header.cells)
+        if len(cells) > width and number > self.header.row and "".join(cells[width:]).strip():
+            return (
+                f"{self._file}, line {number}: has {len(cells)} cells, and the table has {width}. "
+                f"Is there a {DELIMITERS[self.delimiter]} inside a segment?"
+            )
+        return None
+
+
 def read(usual: str, file: UserFile, sides: Sides) -> Iterator[Unit]:
-    has_quoted_cells = cache(partial(_has_quoted_cells, file))  # it may read the whole file
+    table = _Table(file, sides, usual)
+    for fault, rows in groupby(table.rows(), table.fault_of):
+        if fault:
+            yield Unit(next(rows)[0], fault, "", MALFORMED)
+            continue
+        for unit in table.header.units(rows):
+            yield (
+                Unit(unit.line, *unguarded(*unit[1:3]), unit.flaw) if unit.tgt[:1] == "'" else unit
+            )
 
-    def rows(delimiter: str) -> Iterator[Row]:
-        if delimiter == "\t" and not has_quoted_cells():
-            return ((number, line.split("\t")) for number, line in enumerate(lines_of(file), 1))
-        return _quoted_rows(lines_of(file), delimiter, str(file))
 
-    delimiter, header = _shape(file, rows, sides, usual)
-    yield from header.units(_no_wider(rows(delimiter), header, delimiter, file))
+def translate_file(usual: str, file: UserFile, sides: Sides, translate: Translate) -> bytes:
+    original, table = Original(file), _Table(file, sides, usual, is_to_fill=True)
+    header, text, rows = table.header, original.text, list(table.rows())
+    if fault := next(filter(None, map(table.fault_of, rows)), None):
+        raise AdaptmtError(fault)
+    filled = {header.row: sides.tgt} if header.lacks_target else {}
+    for number, source in header.untranslated(rows):
+        filled[number] = as_text(translated_text([source], translate, f"line {number}"))
+    if header.lacks_target:
+        filled = {
+            number: "" for number, cells in rows if number > header.row and any(cells)
+        } | filled
+    delimiter, changes = re.escape(table.delimiter), []
+    quoted = r' *"(?:[^"]++|"")*+" *|' * table.is_quoted
+    cell = re.compile(rf"{quoted}(?:(?!{delimiter}|\r?{original.line_end[-1]}).)*")
+    for number, translation in sorted(filled.items()):
+        cells: list[Any] = [cell.match(text, original.line_starts[number - 1])]
+        while text.startswith(table.delimiter, cells[-1].end()):
+            cells.append(cell.match(text, cells[-1].end() + 1))
+        source, target = (cells[min(each, len(cells) - 1)] for each in header.columns)
+        # A spreadsheet that splits at another sign would find a formula after it.
+        if table.is_quoted and (source[0].startswith('"') or re.search('[,;\t|"\n]', translation)):
+            translation = '"{}"'.format(translation.replace('"', '""'))
+        missing = table.delimiter * (header.columns[1] + 1 - len(cells))
+        changes.append(
+            (target.end() if missing else target.start(), target.end(), missing + translation)
+        )
+    return original.saved(replaced(text, changes))
 
 
 read_tsv, read_csv = partial(read, "\t"), partial(read, ",")
-
-
-def _shape(
-    file: UserFile, rows: Callable[[str], Iterator[Row]], sides: Sides, usual: str
-) -> tuple[str, Header]:
-    """The delimiter is the one that makes a header, or else two columns."""
-    heads = {}
-    for delimiter in dict.fromkeys([usual, *DELIMITERS]):
-        heads[delimiter] = head = _head(rows(delimiter))
-        if header := find_header(head, sides, str(file)):
-            return delimiter, header
-    fitting = [each for each, head in heads.items() if usual != "\t" and _has_two_columns(head)]
-    require(
-        len(fitting) < 2,
-        f"{file}: its columns could be divided by {' or '.join(DELIMITERS[x] for x in fitting)}. "
-        f"Add a header such as {sides.src}{usual}{sides.tgt}.",
-    )
-    delimiter = fitting[0] if fitting else usual
-    if not heads[delimiter]:
-        next(rows(delimiter), None)  # says why, if the first row is at fault
-    return delimiter, without_header(heads[delimiter], sides, str(file))
+translate_tsv, translate_csv = partial(translate_file, "\t"), partial(translate_file, ",")
 
 
 def _has_two_columns(head: list[Row]) -> bool:
@@ -93,7 +162,7 @@ def _has_quoted_cells(file: UserFile) -> bool:
 
     if not any('"' in block for block in file.text()):
         return False
-    doubled, all_quoted, by_comma, commas = False, True, True, 0
+    has_needed, all_quoted, by_comma, commas = False, True, True, 0
     try:
         for _, cells in _quoted_rows(recorded(), "\t", str(file)):
             record = "\n".join(line.rstrip(" ") for line in raw)
@@ -102,21 +171,11 @@ def _has_quoted_cells(file: UserFile) -> bool:
                 is_quoted = '"{}"'.format(cell.replace('"', '""')) in record
                 if '"' in cell and not is_quoted:
                     return False
-                doubled, all_quoted = doubled or '"' in cell, all_quoted and is_quoted
+                # Stray quote marks in two rows would enclose a tab too.
+                needs_quotes = '"' in cell or ("\n" in cell and "\t" not in cell)
+                has_needed, all_quoted = has_needed or needs_quotes, all_quoted and is_quoted
                 by_comma = by_comma and is_quoted == ("," in cell)  # as Excel does it
                 commas += is_quoted
     except _QuotingError:
         return False
-    return doubled or all_quoted or (by_comma and commas > 4)
-
-
-def _no_wider(rows: Iterable[Row], header: Header, delimiter: str, file: UserFile) -> Iterator[Row]:
-    """A delimiter inside a segment would cut it short, or move text into the wrong column."""
-    width = len(header.cells)
-    for number, cells in rows:
-        if len(cells) > width and number > header.row and "".join(cells[width:]).strip():
-            raise AdaptmtError(
-                f"{file}, line {number}: has {len(cells)} cells, and the table has {width}. Is "
-                f"there a {DELIMITERS[delimiter]} inside a segment?"
-            )
-        yield number, cells
+    return has_needed or all_quoted or (by_comma and commas > 4)

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from adaptmt.data.formats.columns import columns_named
-from adaptmt.data.formats.unit import EMPTY, Sides, Unit, lacking
+from adaptmt.data.formats.columns import columns_named, notes_of
+from adaptmt.data.formats.row_notes import RowNotes
+from adaptmt.data.formats.unit import EMPTY, MALFORMED, Sides, Unit, lacking
 from adaptmt.data.lines import lines_of
 from adaptmt.data.user_file import UNREADABLE, UserFile
 from adaptmt.errors import AdaptmtError, require
@@ -24,8 +25,7 @@ def read_json_lines(file: UserFile, sides: Sides) -> Iterator[Unit]:
                     yield number, decoder.decode(line)
                 except (ValueError, RecursionError) as error:
                     cause = getattr(error, "msg", "nested too deeply")
-                    place = f"{file}, line {number}"
-                    raise AdaptmtError(f"{place}: not one JSON object a line: {cause}.") from None
+                    yield number, AdaptmtError(f"not one JSON object a line: {cause}.")
 
     return _units(records(), sides, f"{file}, line", file)
 
@@ -46,32 +46,43 @@ def read_parquet(file: UserFile, sides: Sides) -> Iterator[Unit]:
 def _units(
     records: Iterable[tuple[int, Any]], sides: Sides, place: str, file: UserFile
 ) -> Iterator[Unit]:
-    shapes: dict[tuple[str, ...], tuple[int, int] | None] = {}
+    shapes: dict[tuple[str, ...], tuple[tuple[int, int] | None, RowNotes | None]] = {}
     any_pair = False
     for number, record in records:
         if not isinstance(record, dict):
-            raise AdaptmtError(f"{place} {number}: not an object with keys such as src and tgt.")
+            usual = "not an object with keys such as src and tgt."
+            cause = record if isinstance(record, AdaptmtError) else usual
+            yield Unit(number, f"{place} {number}: {cause}", "", MALFORMED)
+            continue
         if isinstance(record.get(NESTED), dict):
             record = record[NESTED]
         if (keys := tuple(record)) not in shapes:
             if len(shapes) == MOST_SHAPES:
                 shapes.popitem()
-            shapes[keys] = columns_named(keys, sides, f"{place} {number}")
-        if columns := shapes[keys]:
-            source, target = (_text(record, keys[each], place, number) for each in columns)
+            columns = columns_named(keys, sides, f"{place} {number}")
+            shapes[keys] = columns, columns and notes_of(keys, columns, sides)
+        columns, notes = shapes[keys]
+        if columns:
             any_pair = True
-            yield Unit(number, source, target)
+            try:
+                unit = Unit(
+                    number, _text(record, keys[columns[0]]), _text(record, keys[columns[1]])
+                )
+            except AdaptmtError as error:
+                yield Unit(number, f"{place} {number}: {error}", "", MALFORMED)
+            else:
+                yield notes.judged(unit, list(record.values())) if notes else unit
         elif any(record.values()):
             yield Unit(number, "", "", EMPTY)
     if shapes and not any_pair:
         raise lacking(str(file), sides, (key for keys in shapes for key in keys))
 
 
-def _text(record: dict[str, Any], key: str, place: str, number: int) -> str:
+def _text(record: dict[str, Any], key: str) -> str:
     value = record[key]
     if isinstance(value, str) and not UNREADABLE.search(value):
         return value
-    require(not isinstance(value, str), f"{place} {number}: {key} holds a NUL or half a character.")
+    require(not isinstance(value, str), f"{key} holds a NUL or half a character.")
     is_missing = value is None or value != value  # pandas writes NaN for it
-    require(is_missing, f"{place} {number}: {key} is not text, but {value!r:.60}.")
+    require(is_missing, f"{key} is not text, but {value!r:.60}.")
     return ""

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from lxml.etree import _Element as Element
-
-from adaptmt.data.formats.markup import elements, text_of
 from adaptmt.data.formats.tmx import LANGUAGE
 from adaptmt.data.formats.unit import EMPTY, UNTRANSLATABLE, Sides, Unit, lacking, only_label
+from adaptmt.data.formats.xml_codes import text_of
+from adaptmt.data.formats.xml_files import Element, elements
 from adaptmt.data.user_file import UserFile
 
 BANNED = re.compile(r"deprecated|superseded|obsolete|forbidden|not ?recommended|rejected", re.I)

@@ -1,13 +1,17 @@
 """Translation memories in TMX."""
 
+import re
 from collections.abc import Iterator
 
-from adaptmt.data.formats.markup import child, elements, text_of
-from adaptmt.data.formats.unit import EMPTY, Sides, Unit, lacking, only_label
+from adaptmt.data.formats.status import is_draft
+from adaptmt.data.formats.unit import EMPTY, UNFINISHED, Sides, Unit, lacking, only_label
+from adaptmt.data.formats.xml_codes import texts_of
+from adaptmt.data.formats.xml_files import Element, child, elements
 from adaptmt.data.user_file import UserFile
 
 LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"  # plain `lang` before TMX 1.3
 MOST_SHAPES = 1000
+STATUS = re.compile(r"status|state$|confirmationlevel", re.IGNORECASE)
 
 
 def read(file: UserFile, sides: Sides) -> Iterator[Unit]:
@@ -27,10 +31,18 @@ def read(file: UserFile, sides: Sides) -> Iterator[Unit]:
             yield Unit(line, "", "", EMPTY)
             continue
         any_pair = True
-        text = text_of(child(variants[languages.index(source)], "seg"))
+        segment, is_unfinished = child(variants[languages.index(source)], "seg"), _is_a_draft(unit)
         # A unit may offer several translations in one language.
         for language, variant in zip(languages, variants, strict=True):
             if language == target:
-                yield Unit(line, text, text_of(child(variant, "seg")))
+                flaw = UNFINISHED if is_unfinished or _is_a_draft(variant) else None
+                yield Unit(line, *texts_of(segment, child(variant, "seg")), flaw)
     if shapes and not any_pair:
         raise lacking(str(file), sides, (each for shape in shapes for each in shape))
+
+
+def _is_a_draft(element: Element) -> bool:
+    """By convention, `MT!` is the author of a machine translation that nobody has edited."""
+    if (element.get("changeid") or element.get("creationid")) == "MT!":
+        return True
+    return any(STATUS.search(each.get("type", "")) and is_draft(each.text) for each in element)

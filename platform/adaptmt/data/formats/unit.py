@@ -12,6 +12,7 @@ UNFINISHED = "marked as unfinished"
 UNTRANSLATABLE = "marked as not to be translated"
 OTHER_LANGUAGES = "in other languages"
 NO_HEADER = "under no header"
+MALFORMED = "that cannot be read"  # a reader gives the place and the cause as such a unit's source
 
 
 class Unit(NamedTuple):
@@ -25,6 +26,7 @@ class Sides(NamedTuple):
     src: str
     tgt: str
     by_name: bool = False  # where a file is read in several directions, "source" says nothing
+    drafts: bool = False  # whether unfinished translations count as pairs
 
     def is_reverse_of(self, source: str | None, target: str | None, place: str) -> bool | None:
         """Compare the languages that a file may state. The answer is None if they are others."""
