@@ -110,7 +110,7 @@ def _android(texts):
 
 
 def _cues(texts, comma):
-    times = (f"00:{n:02}:00{comma}000 --> 00:{n:02}:02{comma}000" for n in range(len(texts)))
+    times = (f"{n:02}:00:00{comma}000 --> {n:02}:00:02{comma}000" for n in range(len(texts)))
     return "".join(
         f"{n}\n{x}\n{y}\n\n" for n, (x, y) in enumerate(zip(times, texts, strict=True), 1)
     )

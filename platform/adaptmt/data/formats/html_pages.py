@@ -85,20 +85,27 @@ class Page:
 
     def translated(self, start: int, end: int) -> str:
         """Return this part of the file, translated."""
-        text, parts, run, first = self.original.text[start:end], [], list[Piece](), start
+        text, parts, run, place_of_run = self.original.text[start:end], [], list[Piece](), ""
         for event, source in self._units(text, start):
             place = self.original.place(start + event.start)
             if event.kind in ("start", "void"):
                 source = self.with_attributes(source, event, place)
-            if event.kind == "text" and not any(isinstance(x, str) and x.strip() for x in run):
-                first = start + event.start + len(source) - len(source.lstrip())
             if event.kind == "text":
+                blank = len(source) - len(source.lstrip())
+                place_of_run = place_of_run or (
+                    source.strip() and self.original.place(start + event.start + blank)
+                )
                 run.append(source)
-            elif event.name in INLINE or event.kind == "comment":
+            # A custom element is a part of any sentence that has begun.
+            elif (
+                event.name in INLINE
+                or event.kind == "comment"
+                or ("-" in event.name and place_of_run)
+            ):
                 run.append(Code(_kind_of(event), source, event.name))
             else:
-                parts += [self._run(run, self.original.place(first)), source]
-                run = []
+                parts += [self._run(run, place_of_run), source]
+                run, place_of_run = [], ""
         return "".join(parts)
 
     def with_attributes(self, tag: str, event: Event, place: str) -> str:

@@ -150,6 +150,9 @@ class _Inline:
         for escape in (lambda text: text.translate(table), with_every_escape):
             for spelling in (pieces, _in_asterisks(pieces), _in_html(pieces)):
                 text = _BEGINS_A_BLOCK.sub(r"\1\\", joined(spelling, escape))
+                text = re.sub(
+                    r"(\[[^][]+\])\1", lambda x: x[0] if x[0] in self._source else x[1], text
+                )
                 (parsed,) = _parser().parseInline(text, self._environment)
                 if _elements(parsed.children or []) == _elements(self._children):
                     return text
