@@ -369,3 +369,14 @@ def test_a_workbook_keeps_all_else_and_gets_no_formula(tmp_path):
     cells = [(x.value, x.data_type, x.font.b) for x in first["D"][3:]]
     assert cells == [("=Wand", "s", True), ("=1+1", "f", False), (None, "n", False)]
     assert list(second.values) == [("English", "de"), ("wall", "Wand")]
+
+
+def test_elements_that_need_no_end_tag_do_not_nest(tmp_path):
+    page = "<dl>" + "<dt>wall<dd translate=no>wall" * 600 + "</dl>"
+    assert translated(tmp_path, "html", page) == page.replace("<dt>wall", "<dt>Wand")
+
+
+def test_directives_keep_their_order_beside_one_that_only_c_has(tmp_path):
+    entry = '#, {}c-format\nmsgid "%s door %zu%% %m"\nmsgstr "{}"\n'
+    found = translated(tmp_path, "po", entry.format("", ""))
+    assert found.endswith(entry.format("fuzzy, ", "%s T\u00fcr %zu%% %m"))

@@ -33,7 +33,7 @@ def _read(file: UserFile, src: str, tgt: str) -> Bitext:
         stem_and_ending(file.path)[1].lower() in GLOSSARY_READERS,
         f"{file}: a glossary's name ends in one of {', '.join(GLOSSARY_READERS)}.",
     )
-    for line, source, target, flaw in units_of((file,), Sides(src, tgt)):
+    for line, source, target, flaw in units_of((file,), Sides(src, tgt), are_terms=True):
         require(
             max(len(source), len(target)) <= MAX_TERM_CHARACTERS,
             f"{file}, line {line}: a term has at most {MAX_TERM_CHARACTERS} characters.",

@@ -60,7 +60,9 @@ def with_categories(text: str, language: str) -> str:
 def _counted(pieces: Pieces, number: int) -> list[Piece]:
     shown, found = f"{COUNT}{number}{COUNT}", list(pieces)
     for index, piece in enumerate(pieces):
-        if isinstance(piece, Code) and _NUMBER.fullmatch(piece.text):
+        if isinstance(piece, Code) and any(
+            _NUMBER.fullmatch(str(x)) for x in (piece.text, piece.value)
+        ):
             found[index] = piece._replace(text=shown)
             break
         if isinstance(piece, str) and (at := _NUMBER.search(piece)):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 from adaptmt.data.formats.columns import (
@@ -76,14 +76,23 @@ class _Table:
 
 def read(usual: str, file: UserFile, sides: Sides) -> Iterator[Unit]:
     table = _Table(file, sides, usual)
-    for fault, rows in groupby(table.rows(), table.fault_of):
-        if fault:
-            yield Unit(next(rows)[0], fault, "", MALFORMED)
-            continue
-        for unit in table.header.units(rows):
-            yield (
-                Unit(unit.line, *unguarded(*unit[1:3]), unit.flaw) if unit.tgt[:1] == "'" else unit
-            )
+    width, faults = len(table.header.cells), dict[int, str]()
+
+    def sound_rows() -> Iterator[Row]:
+        for row in table.rows():
+            if len(row[1]) > width and (fault := table.fault_of(row)):
+                faults[row[0]] = fault
+                yield row[0], ()
+            else:
+                yield row
+
+    for unit in table.header.units(sound_rows()):
+        if faults:
+            yield Unit(unit.line, faults.pop(unit.line), "", MALFORMED)
+        elif unit.tgt.startswith("'"):
+            yield Unit(unit.line, *unguarded(unit.src, unit.tgt), unit.flaw)
+        else:
+            yield unit
 
 
 def translate_file(usual: str, file: UserFile, sides: Sides, translate: Translate) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from html import unescape
 from html.parser import HTMLParser
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from adaptmt.data.formats.document import MAX_DEPTH, Original, Translate
@@ -134,12 +134,8 @@ class Page:
         opened, kept, depth = list[str](), None, 0
         events = _Events(text).found
         for event, following in zip_longest(events, events[1:]):
-            closes = (
-                event.name in ENDED_BY_THE_NEXT
-                and event.kind == "start"
-                and opened[-1:] == [event.name]
-            )
-            if closes or (event.kind == "end" and event.name in opened):
+            unclosed = takewhile(ENDED_BY_THE_NEXT.__contains__, reversed(opened))
+            if event.name in {"start": unclosed, "end": opened}.get(event.kind, ()):
                 del opened[len(opened) - 1 - opened[::-1].index(event.name) :]
             end = following.start if following else len(text)
             if kept and (len(opened) <= depth or not following):

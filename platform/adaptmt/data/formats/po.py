@@ -11,7 +11,7 @@ from babel.core import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from adaptmt.data.formats.document import Original, Translate
-from adaptmt.data.formats.inline import Code, Kind, Piece, Pieces, joined, translated_text
+from adaptmt.data.formats.inline import Code, Kind, Pieces, joined, translated_text
 from adaptmt.data.formats.unit import UNFINISHED, Sides, Unit, lacking
 from adaptmt.data.locales import TAG, plain
 from adaptmt.data.plurals import numbers_by_form, source_of_form
@@ -169,13 +169,12 @@ def _filled(
 
 
 def _pieces(text: str, has_printf: bool) -> Pieces:
-    """The directives that the pipeline would not know become variables."""
-    known, pieces, position = {x.text for x in markup_in(text)}, list[Piece](), 0
-    for found in (x for x in _PRINTF.finditer(text) if has_printf and x[0] not in known):
-        if not any(found[0] in each for each in known if each.endswith("%%")):
-            pieces += [text[position : found.start()], Code(Kind.VARIABLE, found[0], text="%s")]
-            position = found.end()
-    return [*pieces, text[position:]]
+    """If the pipeline would not know one directive, it gets all as `%s`, and keeps their order."""
+    known, found = "".join(each.text for each in markup_in(text)), _PRINTF.findall(text)
+    if not has_printf or all(each in known for each in found):
+        return [text]
+    parts = enumerate(re.split(f"({_PRINTF.pattern})", text))
+    return [Code(Kind.VARIABLE, x, text="%s") if n % 2 and x != "%%" else x for n, x in parts]
 
 
 def _directives(text: str) -> object:

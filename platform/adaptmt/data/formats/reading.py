@@ -52,21 +52,23 @@ def holds_pairs(path: Path) -> bool:
     return stem_and_ending(path)[1].lower() in READERS
 
 
-def units_of(files: Files, sides: Sides) -> Iterator[Unit]:
+def units_of(files: Files, sides: Sides, are_terms: bool = False) -> Iterator[Unit]:
     """Yield a file's units, normalised, and without those that hold nothing."""
-    for line, source, target, flaw in aligned.read(*files) if files[1:] else _read(files[0], sides):
+    units = aligned.read(*files) if files[1:] else _read(files[0], sides, are_terms)
+    for line, source, target, flaw in units:
         if source and target:
             yield Unit(line, source, target, flaw)
         elif source or target or flaw:
             yield Unit(line, source, target, flaw or EMPTY)
 
 
-def _read(file: UserFile, sides: Sides) -> Iterator[Unit]:
+def _read(file: UserFile, sides: Sides, are_terms: bool) -> Iterator[Unit]:
     reader = resolve_name(
         f"{__package__}.{GLOSSARY_READERS[stem_and_ending(file.path)[1].lower()]}"
     )
     units, count, faults = reader(file, sides), 0, list[str]()
-    _require_text(head := list(islice(units, HEAD_UNITS)), file)
+    # A term may well look like an identifier.
+    _require_text(head := list(islice(units, 0 if are_terms else HEAD_UNITS)), file)
     for count, (line, source, target, flaw) in enumerate(chain(head, units), 1):  # noqa: B007
         if flaw == MALFORMED:
             faults.append(source if not faults else "")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from adaptmt.data.formats.status import is_draft
 from adaptmt.data.formats.unit import EMPTY, UNFINISHED, Sides, Unit, lacking, only_label
@@ -11,7 +12,7 @@ from adaptmt.data.user_file import UserFile
 
 LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"  # plain `lang` before TMX 1.3
 MOST_SHAPES = 1000
-STATUS = re.compile(r"status|state$|confirmationlevel", re.IGNORECASE)
+_is_a_status = lru_cache(re.compile(r"(?i)status|state$|confirmationlevel").search)
 
 
 def read(file: UserFile, sides: Sides) -> Iterator[Unit]:
@@ -45,4 +46,7 @@ def _is_a_draft(element: Element) -> bool:
     """By convention, `MT!` is the author of a machine translation that nobody has edited."""
     if (element.get("changeid") or element.get("creationid")) == "MT!":
         return True
-    return any(STATUS.search(each.get("type", "")) and is_draft(each.text) for each in element)
+    for each in element:
+        if (kind := each.get("type")) and _is_a_status(kind) and is_draft(each.text):
+            return True
+    return False

@@ -47,7 +47,8 @@ class Segment(NamedTuple):
     @property
     def is_a_draft(self) -> bool:
         """A tool's own status comes first, since such a tool leaves the standard's as they are."""
-        stated = self.stated
+        if not (stated := self.stated).keys() - {"id"}:
+            return False
         if self.own is not None and name_of(self.own) == "seg":
             is_raw = stated.get("origin") in ("mt", "nmt", "amt", "source")
             return is_draft(stated["conf"]) if "conf" in stated else is_raw
@@ -192,11 +193,11 @@ def _segments(unit: Element) -> list[Segment]:
     if name_of(unit) == "unit":
         found = unit.iterchildren("{*}segment")
         return [Segment(unit, child(each, "source"), child(each, "target"), each) for each in found]
-    target, definitions = child(unit, "target"), child(unit, "seg-defs")
-    sources, targets = _marked(child(unit, "seg-source")), _marked(target)
-    statuses = {each.get("id"): each for each in (() if definitions is None else definitions)}
-    if not sources or (not targets and text_of(target).strip()):
-        return [Segment(unit, child(unit, "source"), target, None)]
+    children = {name_of(each): each for each in unit}
+    sources, target = _marked(children.get("seg-source")), children.get("target")
+    if not sources or (not (targets := _marked(target)) and text_of(target).strip()):
+        return [Segment(unit, children.get("source"), target, None)]
+    statuses = {each.get("id"): each for each in children.get("seg-defs", ())}
     # Trados spells the space in the number of a split segment in two ways.
     return [
         Segment(unit, source, targets.get(key), statuses.get(key.replace("_x0020_", " ")))

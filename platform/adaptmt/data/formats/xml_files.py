@@ -17,7 +17,7 @@ DECLARATION = rb"""\A\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)"""
 SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 # XML forbids control characters, but tools write them. The first two are Word's special hyphens.
 REPLACEMENTS = {0x1E: "-", 0x1F: ""}
-_CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CONTROLS = [chr(each) for each in (*range(1, 32), 0xFFFE, 0xFFFF) if chr(each) not in "\t\n\r"]
 _CONTROL_REFERENCE = re.compile(
     r"&#(?:x0{0,3}(1[\da-f]|[0-8bcef])|0{0,3}([0-8]|1[124-9]|2\d|3[01]));", re.I
 )
@@ -81,9 +81,10 @@ def _without_controls(blocks: Iterable[str]) -> Iterator[str]:
         text = rest + block
         cut = text.find("&", -8)  # a reference may go on in the next block
         text, rest = (text, "") if cut < 0 else (text[:cut], text[cut:])
-        yield _CONTROL.sub(
-            lambda x: REPLACEMENTS.get(ord(x[0]), " "), _CONTROL_REFERENCE.sub(named, text)
-        )
+        # A search for each character is several times as fast as one for their class.
+        for character in (each for each in _CONTROLS if each in text):
+            text = text.replace(character, REPLACEMENTS.get(ord(character), " "))
+        yield _CONTROL_REFERENCE.sub(named, text) if "&#" in text else text
     yield rest
 
 
