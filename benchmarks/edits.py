@@ -60,6 +60,11 @@ class Edit(NamedTuple):
     source: str
     is_right: Callable[[str], bool]  # for a translation of `source`
 
+    def is_stale(self, output: str) -> bool:
+        """Tell whether it has the very word or number that the edit replaced."""
+        is_replacement = getattr(self.is_right, "func", None) is _says and all(self.is_right.args)
+        return is_replacement and _has(self.is_right.args[1], output)
+
 
 def _has(pattern: str, text: str) -> bool:
     return bool(re.search(pattern, text, re.IGNORECASE))
