@@ -64,7 +64,7 @@ def prompt_for(template: str | None, tokenizer: Any, src: str, tgt: str) -> Prom
 def _whole_text(template: str | None, tokenizer: Any) -> tuple[str, int]:
     """Return all the text before a translation, and the token that ends one."""
     if template is not None:
-        _require_sound(template)
+        _require_sound(template := template.replace("\\n", "\n"))  # as it is typed in a shell
     if tokenizer.chat_template and TARGET not in (template or ""):
         asked, end = _in_a_chat(template or REQUEST, tokenizer)
         return asked + REPLY * (template is None), end

@@ -11,6 +11,8 @@ from pathlib import Path
 from select import select
 from typing import TYPE_CHECKING, cast
 
+import torch
+
 from adaptmt.data.compressed import compressing
 from adaptmt.data.formats.document import Check
 from adaptmt.data.formats.documents import FORMATS, TranslateFile, ending_of, format_of
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 # Sorted by length together. These bound the memory.
 CHUNK_LINES, CHUNK_CHARACTERS = 4096, 1_000_000
+SEGMENTS_A_CORE = 256  # in a chunk of a document
 PATIENCE_SECONDS = 0.05  # for more of a pipe, before what has come is translated
 BROKEN = "its translation would break the file's codes, so it is left as it was"
 NEAR_MATCH = 75  # percent, from which a translation leans on a stored one that says something else
@@ -77,7 +80,9 @@ class FileTranslation:
 
         translate_file(file, self.sides, collect)
         writer, loaded, found = self._writer(stack), self.load(), dict[str, Reviewed]()
-        for chunk in _chunks([list(texts)]):
+        # Chunks are small, so that progress shows, and sorted, so that batches stay full.
+        size = min(max(torch.get_num_threads(), 2) * SEGMENTS_A_CORE, CHUNK_LINES)
+        for chunk in _chunks([sorted(texts, key=len)], size):
             self.progress(len(found), len(texts))
             found.update(zip(chunk, loaded.review(chunk), strict=True))
         matches = dict(zip(texts, self._matches(loaded, list(texts)), strict=True))
@@ -93,6 +98,8 @@ class FileTranslation:
         return rows
 
     def _lines(self, file: UserFile | None, stack: ExitStack) -> list[ReviewRow]:
+        is_archive = self.target and ending_of(self.target) in ("docx", "xlsx")
+        require(not is_archive, f"{self.target} would hold plain text. No format is converted.")
         name, total, done, rows = str(file or "standard input"), None, 0, list[ReviewRow]()
         if file and is_file(file.path):  # a bad last line should not wait for all the others
             total = sum(map(len, line_blocks(file.text(), name)))
@@ -105,7 +112,9 @@ class FileTranslation:
             """A program that writes a line and waits for its translation gets it."""
             return not reader.seekable() and not select([reader], [], [], PATIENCE_SECONDS)[0]
 
-        for chunk in _chunks(line_blocks(decoded(reader, name, self.encoding), name), is_idle):
+        for chunk in _chunks(
+            line_blocks(decoded(reader, name, self.encoding), name), CHUNK_LINES, is_idle
+        ):
             self.progress(done, total)
             if self.explain:
                 outputs = [
@@ -169,13 +178,15 @@ def _rows(
     return [ReviewRow(place, next(texts), next(texts), "; ".join(reasons), match)] * bool(reasons)
 
 
-def _chunks(blocks: Iterable[list[str]], is_idle: Callable[[], bool] = bool) -> Iterator[list[str]]:
+def _chunks(
+    blocks: Iterable[list[str]], most: int, is_idle: Callable[[], bool] = bool
+) -> Iterator[list[str]]:
     chunk, size = [], 0
     for block in blocks:
         for line in block:
             chunk.append(line)
             size += len(line)
-            if len(chunk) == CHUNK_LINES or size > CHUNK_CHARACTERS:
+            if len(chunk) == most or size > CHUNK_CHARACTERS:
                 yield chunk
                 chunk, size = [], 0
         if chunk and is_idle():
