@@ -336,13 +336,15 @@ def test_docx_runs_keep_their_formatting_on_their_words(tmp_path):
             'key,en\r\na,"wall\r\nThe wall"\r\nb,\r\n',
             'key,en,de\r\na,"wall\r\nThe wall","Wand\nDie Wand"\r\nb,,\r\n',
         ),
+        ("en;de\nwall;\n", "en;de\nwall;Wand\n"),
+        ("en;note\nwall;a, b\n", "en;note;de\nwall;a, b;Wand\n"),
         ("=wall,\n- wall,\n", "=wall,'=Wand\n- wall,'- Wand\n"),
         (
             "source,target,locale\nwall,,fr\nwall,,de\n",
             "source,target,locale\nwall,,fr\nwall,Wand,de\n",
         ),
     ],
-    ids=["among others", "a new column", "no formula", "other languages"],
+    ids=["among others", "a new column", "semicolons", "both", "no formula", "other languages"],
 )
 def test_a_tables_target_column_is_filled(original, expected, tmp_path):
     assert translated(tmp_path, "csv", original) == expected

@@ -6,8 +6,8 @@ import unicodedata
 from adaptmt.data.text import Pair
 
 _SPACES = re.compile(r"\s{2,}|[^\S\u00a0\u2007\u202f]")  # all but a lone no-break space
-# Control characters that are no spaces, and the byte-order marks of files that were joined.
-_INVISIBLE = re.compile(r"[\x01-\x08\x0e-\x1b\x7f\ufeff]")
+# A terminal's colour codes, and the control characters that are no spaces.
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x01-\x08\x0e-\x1b\x7f]")
 
 
 def normalised(segment: str, is_target: bool = False) -> str:
@@ -15,8 +15,13 @@ def normalised(segment: str, is_target: bool = False) -> str:
     segment = unicodedata.normalize("NFC", segment)
     if segment.isprintable() and "  " not in segment:  # so its only white space is single spaces
         return segment.strip()
-    segment = _INVISIBLE.sub("", segment)
+    # Files that were joined end to end have byte-order marks inside.
+    segment = segment.replace("\ufeff", "")
     return _SPACES.sub(" ", segment).strip() if is_target else " ".join(segment.split())
+
+
+def without_controls(segment: str) -> str:
+    return segment if segment.isprintable() else _CONTROLS.sub("", segment)
 
 
 def with_plain_spaces(segment: str) -> str:

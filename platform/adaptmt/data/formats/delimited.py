@@ -34,9 +34,14 @@ class _Table:
         self._file, heads = file, {}
         for self.delimiter in dict.fromkeys([usual, *DELIMITERS]):
             heads[self.delimiter] = head = _head(self.rows())
-            if header := (header_to_fill if is_to_fill else find_header)(head, sides, str(file)):
+            if header := find_header(head, sides, str(file)):
                 self.header = header
                 return
+        # Uncut, `en;note` would pass for a variety of English.
+        self.delimiter = max(heads, key=lambda x: min((len(y) for _, y in heads[x][:2]), default=0))
+        if is_to_fill and (header := header_to_fill(heads[self.delimiter], sides, str(file))):
+            self.header = header
+            return
         fitting = [each for each, head in heads.items() if usual != "\t" and _has_two_columns(head)]
         names = [DELIMITERS[each] for each in fitting]
         require(

@@ -12,7 +12,7 @@ from adaptmt.data.formats import aligned
 from adaptmt.data.formats.unit import EMPTY, MALFORMED, UNFINISHED, Sides, Unit
 from adaptmt.data.lines import MAX_LINE_CHARACTERS, require_short
 from adaptmt.data.locales import is_language
-from adaptmt.data.normalising import normalised
+from adaptmt.data.normalising import normalised, without_controls
 from adaptmt.data.user_file import UserFile
 from adaptmt.errors import AdaptmtError, require
 
@@ -76,6 +76,7 @@ def _read(file: UserFile, sides: Sides, are_terms: bool) -> Iterator[Unit]:
         elif len(source) + len(target) > MAX_LINE_CHARACTERS:
             require_short(max(source, target, key=len), f"{file}, line {line}")
         flaw = None if flaw == UNFINISHED and sides.drafts else flaw
+        source, target = without_controls(source), without_controls(target)
         yield Unit(line, normalised(source), normalised(target, is_target=True), flaw)
     if faults:
         # Many such units show that the whole file is not what it was taken for.
