@@ -111,7 +111,7 @@ def test_attention_to_the_source_is_that_of_transformers(load_model, model_folde
         first, second = oracle(torch.tensor([tokens]), output_attentions=True).attentions
         both = torch.stack([second[0, 1], first[0, 2]])[:, 1 - len(each.target) :]
         expected = both[..., len(each.prefix) :][..., : len(each.source)]
-        torch.testing.assert_close(ours, expected / expected.sum(-1, True), atol=1e-4, rtol=0)
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 
 def test_gemma_3_with_a_vision_tower_translates_as_its_text_model(

@@ -94,15 +94,13 @@ class DecoderOnly(Network):
         return self._run(context).index_select(0, sent_to(self.device, wanted))
 
     def source_attention(self, examples: Sequence[Example], heads: Sequence[int]) -> list[Tensor]:
-        """Most attention goes to the prompt's first token, so only the source's share counts."""
         context, found = self._forcing(examples), []
         padded = self._weights_of(heads, context.weights, partial(self._run, context))
         for weights, (source, target, start, _) in zip(
             padded[context.first_row :], examples, strict=True
         ):
             fed = weights[:, len(source) + len(start) :][:, : len(target) - 1]
-            to_source = fed[..., context.first_key :][..., : len(source)]
-            found.append(to_source / to_source.sum(-1, keepdim=True).clamp(min=1e-20))
+            found.append(fed[..., context.first_key :][..., : len(source)])
         return found
 
     def prefill(self, examples: Sequence[Example]) -> Prompted:

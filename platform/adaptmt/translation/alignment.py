@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from adaptmt.data.name_lists import parallel_names
 from adaptmt.data.text import Pair
@@ -46,10 +47,13 @@ class Aligner:
         if not pairs:
             return []
         found = self._by_head(pairs, self.heads)
-        return [
-            found[n]._replace(weights=found[n].weights.mean(0)) if n in found else _diagonal(*pair)
-            for n, pair in enumerate(pairs)
-        ]
+        return [self._mean(found[n]) if n in found else _diagonal(*x) for n, x in enumerate(pairs)]
+
+    def _mean(self, by_head: Alignment) -> Alignment:
+        weights = by_head.weights
+        if self._tokenizer.prompt:  # what goes to the rest of the prompt says nothing
+            weights = functional.normalize(weights, p=1, dim=-1)
+        return by_head._replace(weights=weights.mean(0))
 
     @cached_property
     def heads(self) -> list[int]:
@@ -59,7 +63,8 @@ class Aligner:
         pairs, links = zip(*self._lists(), strict=True)
         scores = torch.zeros(len(every))
         for number, alignment in self._by_head(pairs, every).items():
-            totals = alignment.weights.sum(-1)
+            # Most of a decoder-only model's heads hardly look at the source, and those lose.
+            totals = 1.0 if self._tokenizer.prompt else alignment.weights.sum(-1)
             for source, target in links[number]:
                 shares = alignment.shares(source) / totals
                 scores += shares[:, overlapping(alignment.target, target)].mean(1).nan_to_num()
