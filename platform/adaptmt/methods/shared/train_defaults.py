@@ -15,7 +15,6 @@ USUAL_EPOCHS = 3  # of a stage that stops early
 BATCH_TOKENS = (300, 600, 1200, 2400, 4800, 9600)
 MIN_STEPS_AN_EPOCH = 100  # a small corpus learns more from many small steps
 WARMUP_SHARE, MIN_WARMUP, MAX_WARMUP = 1 / 15, 5, 4000
-LORA_FACTOR = 10  # on the learning rate
 MIN_SAMPLE = 1000  # pairs
 SHORT_STAGE = 1000  # steps, in which dropout slows learning more than it helps
 
@@ -34,7 +33,8 @@ class TrainDefaults:
         epochs = asked.epochs or USUAL_EPOCHS
         steps = asked.steps or epochs * tokens / (batch * asked.batches_per_step)
         # Under Adam the best rate falls with a model's width.
-        rate = family.rate * REFERENCE_WIDTH / footprint.width * (LORA_FACTOR if lora_rank else 1)
+        rate = family.rate * REFERENCE_WIDTH / footprint.width
+        rate *= family.lora_factor if lora_rank else 1
         defaults: dict[str, Any] = {
             "learning_rate": float(f"{rate:.1e}"),
             "lora_rank": lora_rank,
