@@ -73,5 +73,4 @@ class Generator:
             )
             waiting.update(zip(batch, results, strict=True))
         outputs = (waiting[index].result().sequences_ids[0] for index in range(len(lines)))
-        # It reads only the shortest prompt's length at once, and returns the rest of the others.
         return [tokenizer.decode(each) for each in outputs]
