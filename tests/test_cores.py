@@ -163,7 +163,7 @@ def test_translate_forks_while_it_shows_its_progress(model_folder, tmp_path):
         with os.fdopen(screen, "rb", 0) as file, suppress(OSError):  # how a terminal ends
             while block := file.read(4096):
                 shown += block
-    assert process.returncode == 0 and f"of {len(SOURCES)} lines".encode() in shown, shown
+    assert process.returncode == 0 and f"of {len(SOURCES)} segments".encode() in shown, shown
     assert b"forked" in shown and b"multi-threaded" not in shown
 
 
