@@ -16,6 +16,7 @@ ZERO = 128  # the processor multiplies unsigned inputs by signed weights
 # A float this large has no fraction, so adding it rounds, and leaves the integer in the last byte.
 ROUNDER = torch.tensor(2.0**23 + ZERO)
 PLAIN_FLOATS: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""  # no rounding, no activation
+POINTWISE: tuple[Any, ...] = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation and groups
 TINY = torch.tensor(1e-20)
 ROTATED_DIMENSIONS = 32
 
@@ -34,14 +35,40 @@ def rounded(x: Tensor, rotation: Tensor | None = None, largest: int = LARGEST) -
     return Rounded(spare.view(torch.int32).to(torch.uint8), steps)
 
 
+class Product:
+    """Unsigned inputs times signed weights, which are packed once in the order of the kernel."""
+
+    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+        self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
+        self._scales, self._zeros = scales, torch.zeros(len(scales), dtype=torch.long)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        operands = x, 1.0, ZERO, self.packed, self._scales, self._zeros, None
+        return torch.ops.onednn.qlinear_pointwise.default(*operands, *PLAIN_FLOATS)
+
+
+class Convolution:
+    """The same as a convolution of size 1. Without VNNI, a product packs its weights at each call.
+
+    That takes longer than multiplying a dozen rows.
+    """
+
+    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+        kernel = weight[..., None, None]
+        self.packed = torch.ops.onednn.qconv_prepack(kernel, scales, 1.0, 0, *POINTWISE, None)
+        self._scales, self._zeros = scales, torch.zeros(len(scales), dtype=torch.long)
+        self._bias = -ZERO * weight.sum(1) * scales  # a zero point would be summed at each call
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows, width = x.shape
+        image = x.as_strided((1, width, 1, rows), (rows * width, 1, rows * width, width))
+        operands = image, 1.0, 0, self.packed, self._scales, self._zeros, self._bias
+        y = torch.ops.onednn.qconv_pointwise.default(*operands, *POINTWISE, *PLAIN_FLOATS)
+        return y[0, :, 0].T
+
+
 class Int8Linear(nn.Module):
-    def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        rotates: bool = False,
-        largest: int | None = None,
-    ) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, rotates: bool = False) -> None:
         """With `rotates`, a Hadamard matrix spreads each input over its neighbours.
 
         An LLM needs that, since a few of its activations would use up the integers' range.
@@ -50,24 +77,27 @@ class Int8Linear(nn.Module):
         self.out_features, self.in_features = weight.shape
         size = math.gcd(self.in_features, ROTATED_DIMENSIONS)
         self.rotation = _hadamard(size) if rotates else None
-        values, steps = rounded(weight.detach().cpu(), self.rotation, largest or largest_weight())
-        # Packed once, in the order in which oneDNN's kernel reads them.
-        self.weight = torch.ops.onednn.qlinear_prepack(values.sub_(ZERO).view(torch.int8), None)
-        self._scales, self._zeros = steps[:, 0], torch.zeros(len(steps), dtype=torch.long)
+        values, steps = rounded(weight.detach().cpu(), self.rotation, largest_weight())
+        kernel = Product if has_vnni() else Convolution
+        self._multiply = kernel(values.sub_(ZERO).view(torch.int8), steps[:, 0])
+        self.weight = self._multiply.packed
         self._bias = None if bias is None else bias.detach().to("cpu", copy=True)
 
     def forward(self, x: Rounded) -> Tensor:
-        operands = x.values, 1.0, ZERO, self.weight, self._scales, self._zeros, None
-        y = torch.ops.onednn.qlinear_pointwise.default(*operands, *PLAIN_FLOATS).mul_(x.steps)
+        y = self._multiply(x.values).mul_(x.steps)
         return y if self._bias is None else y.add_(self._bias)
 
 
 @cache
+def has_vnni() -> bool:
+    """Without VNNI, a processor adds two products in 16 bits, where the largest overflow."""
+    largest = torch.full((64, 64), LARGEST, dtype=torch.int8)
+    sums = Product(largest, torch.ones(64))(largest.to(torch.uint8) + ZERO)
+    return bool((sums == 64 * LARGEST**2).all())
+
+
 def largest_weight() -> int:
-    """Without VNNI, a processor adds two products in 16 bits, which leaves the weights 7."""
-    ones = torch.ones(64, 64)
-    is_exact = Int8Linear(ones, largest=LARGEST)(rounded(ones)).allclose(ones @ ones)
-    return LARGEST if is_exact else LARGEST // 2
+    return LARGEST if has_vnni() else LARGEST // 2
 
 
 def _hadamard(size: int) -> Tensor:
