@@ -14,6 +14,9 @@ from shell import ROOT
 @contextlib.contextmanager
 def three_nodes(home):
     python, environment = environments.without_adaptmt(home / "venv")
+    (packages,) = home.glob("venv/lib/*/site-packages")
+    (ROOT / "tests/pretend_gpus.py").copy_into(packages)
+    (packages / "pretend_gpus.pth").write_text("import pretend_gpus")
     environment |= private_settings(home) | {"RES_OPTIONS": "attempts:0"}  # no name lookups
     del environment["ADAPTMT_CACHE"]
     ports = port, dashboard, agent = [shell.free_port() for _ in range(3)]

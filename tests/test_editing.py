@@ -146,10 +146,13 @@ def test_a_bad_edit_is_refused(store, arguments, message):
     assert pairs_in(store) == PAIRS[30:50]
 
 
-def test_other_weights_a_second_editor_and_a_runs_store_are_refused(store, model_folder, tmp_path):
+def test_other_weights_a_second_editor_and_a_runs_store_are_refused(
+    store, model_folder, tmp_path, monkeypatch
+):
     edit = "--source=a", "--target=b"
     with pytest.raises(AdaptmtError, match="other weights"):
         datastore("add", store, *edit, "--model", model_folder("flan-t5"))
+    monkeypatch.setattr(editing, "PATIENCE_SECONDS", 0.1)
     with exclusively(store / ".lock", ""), pytest.raises(AdaptmtError, match="another command"):
         datastore("add", store, *edit)
     Datastore.open(store).save(tmp_path / "step")

@@ -44,18 +44,13 @@ def load(
 
     `settings` are `seed` and a job's `decode` keys, such as `beam`.
     """
-    from adaptmt.serving.choosing import Choice, find_package
+    from adaptmt.serving.choosing import chosen_package
     from adaptmt.serving.loaded import Loaded
 
-    require(not isinstance(datastores, str | os.PathLike), "give a list of datastores.")
-    stores, choice = (
-        [Path(each) for each in datastores],
-        Choice(method, order, stage, run_seed, job),
+    choice = {"method": method, "order": order, "stage": stage, "run_seed": run_seed, "job": job}
+    return Loaded(
+        chosen_package(model, src, tgt, datastores, glossary, prompt, **choice, **settings)
     )
-    package = find_package(os.fspath(model), src, tgt, stores, choice, prompt).with_settings(
-        **settings
-    )
-    return Loaded(package.with_glossary(Path(glossary) if glossary else None))
 
 
 def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False, adapter: bool = False) -> None:

@@ -17,7 +17,7 @@ from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore, Origin, fetched_datastore
-from adaptmt.retrieval.editing import add_pairs, remove_pairs
+from adaptmt.retrieval.editing import add_pairs, remove_pairs, with_sides
 from adaptmt.storage.files import atomic
 from adaptmt.storage.location import locate
 from adaptmt.storage.paths import exists, is_dir
@@ -74,13 +74,9 @@ def remove(
     def unwanted(pair: Pair, came_from: Origin) -> bool:
         if stem:
             return came_from.file in (str(stem), str(stem / "train"), str(stem / UNLABELLED))
-        if data:
-            return plain_pair(pair) in listed
-        return all(
-            wanted in (None, side) for wanted, side in zip(sides, plain_pair(pair), strict=True)
-        )
+        return plain_pair(pair) in listed
 
-    count = remove_pairs(folder, unwanted)
+    count = remove_pairs(folder, with_sides(*sides) if any(sides) else unwanted)
     hint = " `adaptmt datastore info` lists its origins." if origin else ""
     require(count > 0, f"{folder} holds no such pair.{hint}")
     print(f"{folder}: removed {_pairs(count)}")

@@ -15,6 +15,7 @@ from adaptmt.cli.console import show_warnings
 from adaptmt.cli.options import (
     SYSTEM_HELP,
     BeamOption,
+    DeviceOption,
     DraftsOption,
     EncodingOption,
     GlossaryOption,
@@ -179,6 +180,43 @@ def translate(
         prune=prune,
     )
     translate(package.with_glossary(glossary), source, target, review, encoding, explain)
+
+
+@app.command()
+def serve(
+    model: Annotated[str, Option(help=SYSTEM_HELP)],
+    src: OwnSrcOption = None,
+    tgt: OwnTgtOption = None,
+    datastore: StoresOption = None,
+    glossary: GlossaryOption = None,
+    prompt: PromptOption = None,
+    host: Annotated[
+        str, Option(help="Any address but loopback needs a key in ADAPTMT_API_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 5000,
+    replicas: Annotated[
+        int | None, Option(min=1, help="By default one for each GPU, or for each core.")
+    ] = None,
+    device: DeviceOption = "auto",
+    beam: BeamOption = None,
+    length_penalty: LengthPenaltyOption = None,
+    precision: PrecisionOption = None,
+    job: JobOption = None,
+    method: MethodOption = None,
+    order: OrderOption = None,
+    stage: StageOption = None,
+    run_seed: RunSeedOption = None,
+) -> None:
+    """Serve the LibreTranslate API, and take post-edits."""
+    from adaptmt.cli.serve import serve
+    from adaptmt.runs.job import Resources
+    from adaptmt.serving.choosing import Choice, find_package
+
+    choice = Choice(method, order, stage, run_seed, job)
+    package = find_package(model, src, tgt, datastore or [], choice, prompt).with_settings(
+        beam=beam, length_penalty=length_penalty, precision=precision
+    )
+    serve(package.with_glossary(glossary), host, port, Resources(replicas, device))
 
 
 @app.command()

@@ -55,6 +55,9 @@ GlossaryOption = Annotated[
 PromptOption = Annotated[
     str | None, Option(help="For a decoder-only model: text with {source}, {src} and {tgt}.")
 ]
+DeviceOption = Annotated[
+    Literal["auto", "cpu", "gpu"], Option(help="auto takes GPUs if the cluster has any.")
+]
 BeamOption = Annotated[int | None, setting("1 is greedy.", "4")]
 LengthPenaltyOption = Annotated[float | None, setting("Higher favours longer output.", "1")]
 PrecisionOption = Annotated[

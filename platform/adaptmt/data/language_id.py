@@ -1,5 +1,6 @@
 """Whether a pair's sides are the wrong way round, or a text is in another language."""
 
+import math
 from functools import cache
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
@@ -18,6 +19,18 @@ def is_foreign(text: str, language: str) -> bool:
     ranked = _all_languages().rank(text[:MOST_CHARACTERS])
     best = ranked[0][1]
     return best - dict(reversed(ranked)).get(_label(language), best) > FOREIGN_MARGIN
+
+
+def probabilities(text: str) -> dict[str, float]:
+    """Return the probability of each language that can be told."""
+    ranked = _all_languages().rank(text[:MOST_CHARACTERS])
+    odds = {language: math.exp(score - ranked[0][1]) for language, score in reversed(ranked)}
+    total = sum(odds.values())
+    return {language: each / total for language, each in odds.items()}
+
+
+def probability_of(text: str, language: str) -> float:
+    return probabilities(text).get(_label(language), 0.0)
 
 
 @cache

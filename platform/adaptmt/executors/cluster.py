@@ -1,6 +1,8 @@
 """Joining a Ray cluster, or starting a private one. Ray is imported only once that is decided."""
 
+import logging
 import os
+import re
 import signal
 import socket
 import sys
@@ -17,6 +19,7 @@ import torch
 
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.executors import environment
+from adaptmt.executors.devices import why_no_gpu
 from adaptmt.executors.resources import Node, launchable_nodes
 from adaptmt.runs.submitted import is_submitted
 from adaptmt.storage.location import Location
@@ -24,6 +27,8 @@ from adaptmt.workflow.leases import require_owner_file
 
 CONNECT_SECONDS = 5
 LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it on the head
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,12 @@ def connect() -> Iterator[Cluster]:
                     each.kill()
 
 
+def raise_our_error_in(failure: BaseException) -> None:
+    """Ray Train and Ray Serve pass on only the traceback of a worker that could not start."""
+    if messages := re.findall(r"(?m)^adaptmt\.errors\.\w+: (.*)", str(failure)):
+        raise AdaptmtError(messages[-1]) from None
+
+
 def _children_of(daemons: set[psutil.Process]) -> list[psutil.Process]:
     found = []
     for each in daemons:
@@ -104,13 +115,20 @@ def _start_local(home: Path) -> None:
         # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
         ray.init(
             "local",
-            num_gpus=torch.cuda.device_count(),
+            num_gpus=_usable_gpus(),
             include_dashboard=False,
             _node_ip_address="127.0.0.1",
         )
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def _usable_gpus() -> int:
+    if (count := torch.cuda.device_count()) and not torch.cuda.is_available():
+        log.warning(why_no_gpu())
+        return 0
+    return count
 
 
 def _join(address: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import ray
 
 from adaptmt.errors import AdaptmtError, WorkerError
-from adaptmt.executors.cluster import Cluster
+from adaptmt.executors.cluster import Cluster, raise_our_error_in
 from adaptmt.executors.data import Sharder
 from adaptmt.executors.pool import NoRoom, Pool
 from adaptmt.executors.queue import Demand
@@ -124,6 +124,7 @@ class RayExecutor:
 
     def _recover(self, error: BaseException) -> None:
         self.close()
+        raise_our_error_in(error)
         if isinstance(error, NoRoom):
             if time.monotonic() > self._short_until:
                 log.warning("The cluster has no room for all the workers yet. Still trying.")

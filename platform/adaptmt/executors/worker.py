@@ -4,7 +4,6 @@ A stage that several workers share gets a process group of its own, over gloo on
 GPUs. Checkpoints live in the artifact store and not with Ray, so any later job can pick one up.
 """
 
-import logging
 import os
 import platform
 import socket
@@ -26,6 +25,7 @@ from torch import distributed
 
 from adaptmt.decoding.precision import default_device, native_precisions
 from adaptmt.errors import AdaptmtError
+from adaptmt.executors.devices import use_device
 from adaptmt.executors.queue import Assignment
 from adaptmt.executors.resources import CPU_WORKERS_A_NODE
 from adaptmt.workflow.task import report_progress
@@ -35,20 +35,15 @@ REPORT_SECONDS = 0.5
 # lie scattered among freed tensors and pin the heap, so training in bf16 would gain gigabytes.
 FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
-log = logging.getLogger(__name__)
-
 
 def serve(queue: Any, has_gpu: bool) -> None:
     """Any error but an `AdaptmtError` ends the pool, whose state it may have spoilt."""
     os.environ.update(FEW_KERNELS | os.environ)
-    if not has_gpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    elif torch.cuda.is_available():
+    use_device(has_gpu)
+    if has_gpu and torch.cuda.device_count():
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
-    else:
-        log.warning("Ray gave this worker a GPU that torch cannot use, so it runs on its CPU.")
     rank, node = ray.train.get_context().get_world_rank(), ray.get_runtime_context().get_node_id()
     ray.get(queue.join.remote(rank, node, _hardware()))
     while True:

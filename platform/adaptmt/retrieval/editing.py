@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from adaptmt.data.normalising import plain_pair
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import require
@@ -30,6 +31,7 @@ from adaptmt.storage.paths import children
 
 CPU = torch.device("cpu")
 PAIRS_A_SHARD = 4096
+PATIENCE_SECONDS = 30  # for another edit, such as a server's, to end
 OUTGROWN = 4  # an index is trained again once it holds this many times the keys it was made for
 # The names that builds and edits give. Anything else in the folder is the user's.
 OUR_NAME = re.compile(
@@ -72,6 +74,14 @@ def remove_pairs(folder: Path, unwanted: Callable[[Pair, Origin], bool]) -> int:
                 datastore = datastore if kept.all() else _with_only(folder, datastore, number, kept)
             _commit(folder, datastore)
         return count
+
+
+def with_sides(source: str | None, target: str | None) -> Callable[[Pair, Origin], bool]:
+    """Return a test for the pairs that have the sides which are given."""
+    return lambda pair, _: all(
+        wanted in (None, side)
+        for wanted, side in zip((source, target), plain_pair(pair), strict=True)
+    )
 
 
 def _post_edits(datastore: Datastore) -> dict[str, tuple[str, Origin]]:
@@ -152,14 +162,19 @@ def _commit(folder: Path, datastore: Datastore) -> None:
     datastore.save(folder)
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator[Datastore]:
+def require_editable(folder: Path) -> None:
     require(
         all(each.is_relative_to(folder.resolve()) for each in Datastore.open(folder).paths),
         f"{folder} belongs to a run, whose steps never change. Edit a copy: adaptmt datastore "
         f"copy {shlex.quote(str(folder))} --out NEW_DIR",
     )
-    with exclusively(folder / ".lock", f"another command is editing {folder}. Wait for it."):
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[Datastore]:
+    require_editable(folder)
+    refusal = f"another command is editing {folder}. Wait for it."
+    with exclusively(folder / ".lock", refusal, PATIENCE_SECONDS):
         # Only the strict way reports a fault of the disk, after which no two paths would be equal.
         folder = folder.resolve(strict=True)
         datastore, spared = Datastore.open(folder), _our_files(folder)

@@ -1,9 +1,10 @@
 """From a model, an export or an output, to a package."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from adaptmt.data.glossary_file import stored_terms
 from adaptmt.data.locales import plain
@@ -38,6 +39,22 @@ class Choice(NamedTuple):
         wanted = self.method, self.listed_order, self.stage, self.seed
         found = system.method, ",".join(system.order), system.stage, system.seed
         return all(x in (None, y) for x, y in zip(wanted, found, strict=True))
+
+
+def chosen_package(
+    model: str | os.PathLike[str],
+    src: str | None = None,
+    tgt: str | None = None,
+    datastores: Iterable[str | os.PathLike[str]] = (),
+    glossary: str | os.PathLike[str] | None = None,
+    prompt: str | None = None,
+    **keys: Any,
+) -> Package:
+    """`keys` are those that choose among an output's systems, `seed` and the `decode` keys."""
+    require(not isinstance(datastores, str | os.PathLike), "give a list of datastores.")
+    choice = Choice(*(keys.pop(x, None) for x in ("method", "order", "stage", "run_seed", "job")))
+    package = find_package(os.fspath(model), src, tgt, [*map(Path, datastores)], choice, prompt)
+    return package.with_settings(**keys).with_glossary(Path(glossary) if glossary else None)
 
 
 def find_package(

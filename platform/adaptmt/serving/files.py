@@ -21,7 +21,7 @@ from adaptmt.data.lines import line_blocks, require_short
 from adaptmt.data.spans import COUNT
 from adaptmt.data.user_file import UserFile, decoded
 from adaptmt.errors import require
-from adaptmt.serving.review import Reviewed, ReviewRow, require_table, write_review
+from adaptmt.serving.review import BROKEN, Reviewed, ReviewRow, require_table, write_review
 from adaptmt.storage.files import atomic
 from adaptmt.storage.paths import exists, is_dir, is_file
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 CHUNK_LINES, CHUNK_CHARACTERS = 4096, 1_000_000
 SEGMENTS_A_CORE = 256  # in a chunk of a document
 PATIENCE_SECONDS = 0.05  # for more of a pipe, before what has come is translated
-BROKEN = "its translation would break the file's codes, so it is left as it was"
 NEAR_MATCH = 75  # percent, from which a translation leans on a stored one that says something else
 
 Progress = Callable[[int, int | None], object]  # gets the segments that are done, and all of them

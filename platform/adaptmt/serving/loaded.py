@@ -3,9 +3,11 @@
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from copy import copy
 from itertools import chain
 from pathlib import Path
-from threading import Lock
+from threading import Semaphore
+from typing import Any
 
 from adaptmt.data.formats.unit import Sides
 from adaptmt.data.lines import require_short
@@ -26,16 +28,23 @@ log = logging.getLogger(__name__)
 
 
 class Loaded:
-    def __init__(self, package: Package) -> None:
+    def __init__(self, package: Package, calls_at_once: int = 1) -> None:
+        """By default threads take turns, since a call takes every core."""
         self.package = package
         tokenise_without_threads()
         datastores = {x: Datastore.open(x) for x in package.datastores}  # fails early
         model = Model(package.model, package.src, package.tgt)
         precision = package.decode.precision
-        translator = checked_translator(model, precision, is_automatic=precision == "auto")
-        self._adapted = AdaptedTranslator(translator, datastores)
+        self.translator = checked_translator(model, precision, is_automatic=precision == "auto")
+        self._adapted = AdaptedTranslator(self.translator, datastores)
         self._adapted.pipeline.glossary = Glossary(package.terms, package.src, package.tgt)
-        self._one_at_a_time = Lock()  # a call takes every core
+        self._turn = Semaphore(calls_at_once)
+
+    def with_settings(self, **settings: Any) -> Loaded:
+        """Return one that shares this model, and so its precision, but searches in another way."""
+        other = copy(self)
+        other.package = self.package.with_settings(**settings)
+        return other
 
     def translate(self, lines: Iterable[str], first_line: int = 1) -> list[str]:
         """Return a translation for each line, and log their flags. `first_line` numbers those."""
@@ -45,13 +54,13 @@ class Loaded:
 
     def review(self, lines: Iterable[str], first_line: int = 1) -> list[Reviewed]:
         """Return each translation with its flags, which are the reasons to check it."""
-        with self._one_at_a_time:
+        with self._turn:
             numbered = enumerate(self._render(lines, first_line)[1], first_line)
         return [Reviewed(each.text, each.flags(line)) for line, each in numbered]
 
     def explain(self, lines: Iterable[str], first_line: int = 1) -> list[Explanation]:
         """Return each translation with its flags, and with the stored pairs behind it."""
-        with self._one_at_a_time:
+        with self._turn:
             sources, renderings = self._render(lines, first_line)
             rows = self._adapted.explain([*map(normalised, sources)], renderings)
         flags = [each.flags(line) for line, each in enumerate(renderings, first_line)]
@@ -74,7 +83,7 @@ class Loaded:
 
     def matches(self, lines: Sequence[str]) -> list[int | None]:
         """Return the percentage of each line's closest stored source, if there is one."""
-        with self._one_at_a_time:
+        with self._turn:
             memory = self._adapted.pipeline.memory
             return memory.percentages(lines) if memory else [None] * len(lines)
 

@@ -13,6 +13,7 @@ from adaptmt.storage.files import atomic
 from adaptmt.translation.rendering import Flag
 
 ENDINGS = ".csv", ".tsv", ".xlsx"
+BROKEN = "its translation would break the file's codes, so it is left as it was"
 WIDTHS = 22, 60, 60, 50, 8  # of a workbook's columns, in characters
 
 

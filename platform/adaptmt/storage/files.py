@@ -67,11 +67,11 @@ def full_disk_named(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def exclusively(lock: Path, refusal: str) -> Iterator[None]:
+def exclusively(lock: Path, refusal: str, patience_seconds: float = 0) -> Iterator[None]:
     """The system frees the lock if its holder dies."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(lock).acquire(timeout=0)
+        held = FileLock(lock).acquire(timeout=patience_seconds)
     except Timeout:
         raise AdaptmtError(refusal) from None
     with held:

@@ -1,8 +1,10 @@
 """A model with the datastores that a user gave it."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from adaptmt.decoding.settings import DecodeSettings
@@ -30,7 +32,7 @@ class AdaptedTranslator:
 
     def __init__(self, translator: Translator, datastores: Mapping[Path, Datastore]) -> None:
         self.translator, self.pipeline = translator, Pipeline(translator)
-        self.render = self.pipeline.render
+        self._reloading = Lock()
         self._datastores: dict[Path, Datastore] = {}
         self._manifests: list[bytes] = []
         self._memory = TranslationMemory(RetrievalScorer(translator, []))
@@ -54,10 +56,17 @@ class AdaptedTranslator:
     def take_up_edits(self) -> None:
         """Load again each datastore whose manifest has changed."""
         paths = (folder / MANIFEST for folder in self._datastores)
-        if (manifests := [x.read_bytes() for x in paths if is_file(x)]) != self._manifests:
-            if (datastores := self._on_disk(self._datastores)) != self._datastores:
-                self.use(datastores)
-            self._manifests = manifests
+        with self._reloading:
+            if (manifests := [x.read_bytes() for x in paths if is_file(x)]) != self._manifests:
+                if (datastores := self._on_disk(self._datastores)) != self._datastores:
+                    self.use(datastores)
+                self._manifests = manifests
+
+    def render(
+        self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0
+    ) -> list[Rendering]:
+        """A call keeps the datastores that it began with, even if another thread takes up edits."""
+        return copy(self.pipeline).render(lines, settings, seed)
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings, seed: int = 0) -> list[str]:
         return [each.text for each in self.render(lines, settings, seed)]

@@ -23,26 +23,34 @@ class Translate(Protocol):
         """Return the text itself if its translation is not sound, and flag it."""
 
 
-class Original:
-    """A file's text, which is saved again in the encoding that it came in."""
+class Numbered:
+    """A text whose offsets can be named by their lines."""
 
-    def __init__(self, file: UserFile, declaration: bytes = b"") -> None:
-        self.file, self.text = file, "".join(file.text(MAX_UNSTREAMED_BYTES, declaration))
-        with file.open() as stream:
-            start = stream.read(3)
-        marked = [each for each in MARKED_ENCODINGS if start.startswith("\ufeff".encode(each))]
-        self._mark = "\ufeff" * len(marked)
-        self.encoding = marked[0] if marked else file.named_encoding(declaration) or "utf-8"
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.text = name, text
         # Only line feeds end lines, unless there are none.
-        found = re.search("\r?\n", self.text) or re.search("\r", self.text)
+        found = re.search("\r?\n", text) or re.search("\r", text)
         self.line_end = found[0] if found else "\n"
-        self.line_starts = [0, *(x.end() for x in re.finditer(self.line_end[-1], self.text))]
+        self.line_starts = [0, *(x.end() for x in re.finditer(self.line_end[-1], text))]
 
     def line_of(self, offset: int) -> int:
         return bisect_right(self.line_starts, offset)
 
     def place(self, offset: int) -> str:
         return f"line {self.line_of(offset)}"
+
+
+class Original(Numbered):
+    """A file's text, which is saved again in the encoding that it came in."""
+
+    def __init__(self, file: UserFile, declaration: bytes = b"") -> None:
+        super().__init__(str(file), "".join(file.text(MAX_UNSTREAMED_BYTES, declaration)))
+        self.file = file
+        with file.open() as stream:
+            start = stream.read(3)
+        marked = [each for each in MARKED_ENCODINGS if start.startswith("\ufeff".encode(each))]
+        self._mark = "\ufeff" * len(marked)
+        self.encoding = marked[0] if marked else file.named_encoding(declaration) or "utf-8"
 
     def can_hold(self, text: str) -> bool:
         try:

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
-from adaptmt.data.formats.document import MAX_DEPTH, Original, Translate
+from adaptmt.data.formats.document import MAX_DEPTH, Numbered, Original, Translate
 from adaptmt.data.formats.inline import Code, Kind, Piece, Pieces, joined, translated
 from adaptmt.data.formats.unit import Sides
 from adaptmt.data.locales import closest
@@ -79,7 +79,7 @@ def translate_file(file: UserFile, sides: Sides, translate: Translate) -> bytes:
 
 @dataclass(frozen=True)
 class Page:
-    original: Original
+    original: Numbered
     sides: Sides
     translate: Translate
 
@@ -149,7 +149,7 @@ class Page:
             elif not kept:
                 yield event, text[event.start : end]
             opened += [event.name] * (event.kind == "start")
-            place = f"{self.original.file}, {self.original.place(offset + event.start)}"
+            place = f"{self.original.name}, {self.original.place(offset + event.start)}"
             require(
                 len(opened) <= 2 * MAX_DEPTH,
                 f"{place}: nested deeper than the limit of {2 * MAX_DEPTH}.",

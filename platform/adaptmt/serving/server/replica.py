@@ -1,0 +1,99 @@
+"""One copy of the model. Short and long requests have a thread each, and so have edits."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from adaptmt.data.text import Pair
+from adaptmt.decoding.cores import MAX_THREADS
+from adaptmt.decoding.forks import set_num_threads
+from adaptmt.errors import AdaptmtError, StorageError
+from adaptmt.models.source import ModelSource
+from adaptmt.retrieval.datastore import fetched_datastore
+from adaptmt.retrieval.editing import PAIRS_A_SHARD, add_pairs, remove_pairs, with_sides
+from adaptmt.serving.loaded import Loaded
+from adaptmt.serving.package import Package
+from adaptmt.serving.server.batching import Batcher
+from adaptmt.serving.server.limits import BATCH_CHARACTERS, RefusalError, refuse_unless
+from adaptmt.serving.server.messages import Translated, Work
+from adaptmt.serving.server.privacy import failure_of
+from adaptmt.storage.location import locate
+
+
+class Replica:
+    """Its methods return a refusal instead of raising it, which Ray would log with its text."""
+
+    def __init__(self, package: Package, cores: int, replicas: int) -> None:
+        self._loaded, self._cores = Loaded(_fetched(package), calls_at_once=2), cores
+        self._idle_cores = min(cores * replicas, os.process_cpu_count() or 1, MAX_THREADS)
+        most = BATCH_CHARACTERS["gpu" if torch.cuda.is_available() else "cpu"]
+        self._short, self._long = (
+            Batcher(self._translate, lambda work: sum(map(len, work.lines)), most) for _ in range(2)
+        )
+        self._additions = Batcher(self._add, len, PAIRS_A_SHARD)
+        self._loaded.review(["1 <b>a</b>"])  # loads what the first request would wait for
+
+    async def translate(self, work: Work) -> list[Translated] | RefusalError:
+        return await _or_refusal((self._short if work.is_short else self._long)(work))
+
+    async def add(self, pairs: Sequence[Pair]) -> RefusalError | None:
+        return await _or_refusal(self._additions(pairs))
+
+    async def remove(self, source: str | None, target: str | None) -> int | RefusalError:
+        folders, unwanted = self._loaded.package.datastores, with_sides(source, target)
+        counts = (remove_pairs(each, unwanted) for each in folders)
+        return await _or_refusal(asyncio.to_thread(sum, counts))
+
+    async def ping(self) -> None:
+        pass
+
+    def _translate(self, batch: Sequence[Work]) -> list[list[Translated]]:
+        is_alone = len(batch) == 1 and batch[0].is_alone
+        set_num_threads(max(self._cores, self._idle_cores * is_alone))
+        reviewed = iter(self._loaded.review([line for work in batch for line in work.lines]))
+        found = []
+        for work in batch:
+            matches = self._loaded.matches(work.lines) if work.with_matches else None
+            found.append(
+                [
+                    Translated(text, [(x.kind, x.reason) for x in flags], matches and matches[n])  # type: ignore[arg-type]
+                    for n, (text, flags) in enumerate(islice(reviewed, len(work.lines)))
+                ]
+            )
+        return found
+
+    def _add(self, batch: Sequence[Sequence[Pair]]) -> list[None]:
+        """The last datastore gets them, since its post-edits win."""
+        pairs, translator = [pair for each in batch for pair in each], self._loaded.translator
+        fitting = translator.tokenizer.encode_pairs(pairs)
+        refuse_unless(len(fitting) == len(pairs), 413, "a pair is too long for the model.")
+        add_pairs(self._loaded.package.datastores[-1], translator, pairs)
+        return [None] * len(batch)
+
+
+async def _or_refusal(work: Awaitable[Any]) -> Any:
+    try:
+        return await work
+    except RefusalError as refusal:
+        return RefusalError(*refusal.args)
+    except (StorageError, OSError) as error:
+        return RefusalError(503, str(error))
+    except AdaptmtError as error:
+        return RefusalError(409, str(error))
+    except Exception as error:
+        return failure_of(error)
+
+
+def _fetched(package: Package) -> Package:
+    """What lies in S3 is named by its URI, since this may be another node than the driver's."""
+    model = package.model
+    if locate(model.name).is_remote:
+        model = ModelSource.find(model.name, prompt=model.prompt)
+    datastores = tuple(fetched_datastore(Path(each)) for each in package.datastores)
+    return replace(package, model=model, datastores=datastores)
