@@ -6,7 +6,7 @@ UV ?= $(or $(shell command -v uv),$(OWN_UV))
 # Without bytecode, every Ray worker would compile torch and transformers at its start.
 INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: setup uv demo test lint peers pins gpu-check
+.PHONY: setup uv minio demo test lint peers pins gpu-check
 
 setup: .venv/installed
 
@@ -23,6 +23,12 @@ $(OWN_UV):
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt | uv
 	$(INSTALL) --quiet --editable ".[$(FAISS),dev]"
 	touch $@
+
+# The S3 server of the tests, which skip what needs it if it is missing.
+CONDA ?= micromamba
+minio: .minio/bin/minio
+.minio/bin/minio:
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.minio" --channel conda-forge minio-server
 
 demo: setup
 	$(BIN)/adaptmt run jobs/demo.yaml

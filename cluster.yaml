@@ -1,4 +1,5 @@
 # An autoscaling AWS cluster for `ray up`: a CPU head, and spot GPU workers from none up to eight.
+# It needs the bucket and the roles of deploy/aws.yaml, and nothing to be filled in.
 # It is checked against Ray's schema, and has never been launched. See docs/clusters.md.
 cluster_name: adaptmt
 auth_mode: token
@@ -20,8 +21,11 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      IamInstanceProfile: {Name: adaptmt-head}
+      # EC2 looks up its newest Ubuntu 24.04 with NVIDIA's driver, in any region.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings: &disk
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
   gpu:
     min_workers: 0
     max_workers: 8
@@ -29,41 +33,38 @@ available_node_types:
     node_config:
       InstanceType: g5.2xlarge
       InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile: {Name: adaptmt-worker}
+      ImageId: *image
       BlockDeviceMappings: *disk
 
 file_mounts:
-  ~/constraints.txt: constraints.txt
+  ~/project/constraints.txt: constraints.txt
+  ~/project/pyproject.toml: pyproject.toml
 
 setup_commands:
-  # Every node must see the output. Put your NFS or EFS server here.
-  - command -v mount.nfs4 || (sudo apt-get update && sudo apt-get install --yes nfs-common)
-  - sudo mkdir -p /mnt/adaptmt
-  - mountpoint -q /mnt/adaptmt || sudo mount -t nfs4 YOUR_FILE_SERVER:/ /mnt/adaptmt
-  - test -w /mnt/adaptmt || sudo chown ubuntu /mnt/adaptmt
-  - test -d ~/venv || conda create --yes --prefix ~/venv --channel conda-forge python=3.14
-  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
+  - test -d ~/uv || python3 -m pip install --target ~/uv uv
+  - test -d ~/venv || ~/uv/bin/uv venv --python 3.14 ~/venv
+  - grep -q '~/venv/bin' ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - >-
-    ~/venv/bin/pip install --constraint ~/constraints.txt babel boto3 faiss-gpu filelock
-    httpx2 huggingface-hub jinja2 langcodes lxml markdown-it-py mlflow numpy openpyxl
-    optuna plotly psutil py3langid
-    pyarrow pydantic python-calamine 'ray[data,default,train,tune]' regex requests rich
-    ruamel.yaml sacrebleu sacremoses safetensors sentencepiece sentencex torch transformers typer
-    unicode-rbnf webencodings
+    ~/uv/bin/uv pip install --python ~/venv --compile-bytecode --extra gpu
+    --requirements ~/project/pyproject.toml --constraints ~/project/constraints.txt
 
 head_setup_commands: []
 worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop
+  - aws sts get-caller-identity --query Account --output text > ~/account
   # MLflow listens on the private network. Ray's security group admits only SSH and its own nodes.
   - >-
     export HEAD=$(hostname -I | cut -d ' ' -f 1);
     MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
     setsid --fork flock --nonblock ~/mlflow.lock mlflow server --host=$HEAD --port=5000 --workers=2
-    --backend-store-uri=sqlite:///$HOME/mlflow.db --artifacts-destination=/mnt/adaptmt/mlflow
+    --backend-store-uri=sqlite:///$HOME/mlflow.db
+    --artifacts-destination=s3://adaptmt-$(cat ~/account)/mlflow
     >> ~/mlflow.log 2>&1 < /dev/null; sleep 1
   - >-
-    ulimit -n 65536; export ADAPTMT_OUTPUT_ROOT=/mnt/adaptmt;
+    ulimit -n 65536; export ADAPTMT_OUTPUT_ROOT=s3://adaptmt-$(cat ~/account);
     export MLFLOW_TRACKING_URI=http://$(hostname -I | cut -d ' ' -f 1):5000;
     ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats

@@ -87,9 +87,9 @@ def family(request):
 def s3(tmp_path_factory):
     import boto3
 
-    import s3_server
+    import services
 
-    with s3_server.running(tmp_path_factory.mktemp("s3")) as url:
+    with services.s3(tmp_path_factory.mktemp("s3")) as url:
         os.environ["AWS_ENDPOINT_URL"] = url
         yield boto3.client("s3")
 

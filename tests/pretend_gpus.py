@@ -9,11 +9,15 @@ from pathlib import Path
 from types import ModuleType
 
 
+def real(name):
+    file = Path(sys.modules["adaptmt.executors"].__file__).with_name("devices.py")
+    return runpy.run_path(str(file))[name]
+
+
 def use_device(has_gpu):
     if Path(__file__).with_name("strict").exists():
-        real = Path(sys.modules["adaptmt.executors"].__file__).with_name("devices.py")
-        runpy.run_path(str(real))["use_device"](has_gpu)
+        real("use_device")(has_gpu)
 
 
 stand_in = sys.modules["adaptmt.executors.devices"] = ModuleType("adaptmt.executors.devices")
-stand_in.use_device, stand_in.why_no_gpu = use_device, str
+stand_in.use_device, stand_in.why_no_gpu = use_device, lambda: real("why_no_gpu")()

@@ -6,13 +6,15 @@ import re
 import shlex
 
 import boto3
+import httpx2
 import pytest
 from ruamel.yaml import YAML
 
+import adaptmt
 import clusters
 import in_process
 import outputs
-import s3_server
+import services
 import shell
 from adaptmt.storage.location import locate
 from shell import ADAPTMT, ROOT
@@ -141,7 +143,7 @@ def test_a_stopped_job_has_shown_its_progress_and_says_how_to_go_on(
 def test_an_output_that_the_nodes_do_not_see_is_refused_before_any_work(
     cluster, model_folder, tmp_path
 ):
-    with s3_server.running(tmp_path) as elsewhere:
+    with services.s3(tmp_path) as elsewhere:
         private = boto3.client("s3", endpoint_url=elsewhere)
         private.create_bucket(Bucket="private")
         settings = {"AWS_ENDPOINT_URL": elsewhere, "ADAPTMT_CACHE": str(tmp_path / "cache")}
@@ -149,3 +151,43 @@ def test_an_output_that_the_nodes_do_not_see_is_refused_before_any_work(
         done = shell.adaptmt("run", *job, env=cluster.for_joining | settings, ok=False)
         assert "a node of the cluster, does not see s3://private/run" in done.stderr
         assert not [each for each in keys_in(private, "s3://private") if "translation" in each]
+
+
+def test_a_gpu_that_cannot_be_used_fails_the_job_and_the_doctor_names_its_nodes(
+    cluster, model_folder, tmp_path
+):
+    job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", f"output={tmp_path}/run", *SMALL]
+    (strict := next(cluster.home.glob("venv/lib/*/site-packages")) / "strict").touch()
+    try:
+        done = shell.adaptmt("run", *job, env=cluster.for_joining, ok=False)
+        examined = shell.adaptmt("doctor", *job, env=cluster.for_joining, ok=False)
+    finally:
+        strict.unlink()
+    assert "has a GPU that cannot be used" in done.stderr and "worker failed" not in done.stderr
+    assert examined.stdout.count("Node 127.0.0.1") == examined.stdout.count("ok      FAISS") == 3
+    assert examined.stdout.count("FAILED  device") == examined.stdout.count("FAILED") == 2
+
+
+def test_the_ray_services_config_serves_from_s3_on_other_nodes(
+    cluster, s3, bucket, model_folder, tmp_path
+):
+    loaded = adaptmt.load(model_folder("t5"), "en", "de", max_length_ratio=1)
+    adaptmt.export(loaded, tmp_path / "export")
+    for file in (tmp_path / "export").iterdir():
+        s3.upload_file(str(file), bucket[5:], f"export/{file.name}")
+    config = YAML().load(YAML().load(ROOT / "deploy/ray-service.yaml")["spec"]["serveConfigV2"])
+    (application,), port = config["applications"], shell.free_port()
+    application["args"] |= {"model": f"{bucket}/export", "cpus": 1, "gpus": 1}
+    variables = {"PYTHONPATH": str(ROOT / "platform"), "ADAPTMT_API_KEY": "secret"}
+    application["runtime_env"] = {"env_vars": variables}
+    config |= {"proxy_location": "HeadOnly", "http_options": {"host": "127.0.0.1", "port": port}}
+    YAML().dump(config, tmp_path / "serve.yaml")
+    serve = [cluster.python, "-c", "from ray.serve.scripts import cli; cli()"]
+    address = "--address", cluster.for_submitting["RAY_ADDRESS"]
+    shell.call(*serve, "deploy", tmp_path / "serve.yaml", *address, env=cluster.for_submitting)
+    with httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
+        shell.wait_for(lambda: shell.is_open(port) and client.get("/ready").is_success, 120, 1)
+        asked = {"q": "Add the salt.", "source": "en", "target": "de"}
+        assert client.post("/translate", data=asked).status_code == 403
+        reply = client.post("/translate", data=asked | {"api_key": "secret"}).json()
+    assert [reply["translatedText"]] == loaded.translate([asked["q"]])

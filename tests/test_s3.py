@@ -3,8 +3,11 @@
 import os
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from pyarrow import fs
 
 import adaptmt
 import in_process
@@ -94,19 +97,25 @@ def test_a_run_is_continued_and_used_from_another_machine(
     assert str(cache()) not in locate(f"{bucket}/first/results.jsonl").fetch().read_text()
 
 
+def test_a_key_that_leads_out_of_the_cache_is_passed_over(monkeypatch):
+    """AWS allows such a key, and MinIO does not."""
+    listing = [fs.FileInfo(f"lab/law/{x}", fs.FileType.File, size=1) for x in ("a", "../../b")]
+    stand_in = SimpleNamespace(get_file_info=lambda _: listing)
+    monkeypatch.setattr(S3Location, "_filesystem", lambda _: stand_in)
+    assert locate("s3://lab/law").sizes() == {Path("lab/law/a"): 1}
+
+
 def test_data_follows_the_bucket_at_once(bucket, s3):
     def pairs(name):
         return list(adaptmt.read_pairs(f"{bucket}/{name}", "en", "de"))
 
     put(s3, bucket, "law/", b"")
-    put(s3, bucket, "law/../../escape.tsv", b"x\ty\n")
     put(s3, bucket, "law/old.tsv", b"old\talt\n")
     put(s3, bucket, "law/new.tsv", b"one\teins\n")
     assert sorted(pairs("law")) == [("old", "alt"), ("one", "eins")]
     s3.delete_object(Bucket=bucket[5:], Key="law/old.tsv")
     put(s3, bucket, "law/new.tsv", b"two\tzwei\n")  # as long as before
     assert pairs("law") == pairs("law/new.tsv") == [("two", "zwei")]
-    assert not list(cache().rglob("escape.tsv"))
     put(s3, bucket, "it.en", b"file\n")
     put(s3, bucket, "it.de", b"Datei\n")
     assert pairs("it.en") == [("file", "Datei")]

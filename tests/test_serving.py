@@ -1,12 +1,10 @@
-import json
 import os
 import re
 import shutil
 import sys
-import urllib.error
-import urllib.request
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import adaptmt
@@ -128,7 +126,7 @@ def test_the_served_model_answers_what_translate_gives(run, tmp_path):
     model = adaptmt.load(output, method="adapter", order=["recipes"]).package.model
     translator = Translator(Model(model, "en", "de"), "fp32")
     stores.build(translator, PAIRS[40:50], store, stores.TRUSTING)
-    lines = [SOURCES[41], "", "007", "NA", f"<b>{SOURCES[0]}</b> Add {{n}} µg."]
+    lines = [SOURCES[41], "", "007", "NA", "<b>Stir well.</b> Add {n} µg."]
     (tmp_path / "en").write_text("\n".join(lines), "utf-8")
     command("translate", "--model", output, *choice, "-i", tmp_path / "en", "-o", tmp_path / "de")
     expected = (tmp_path / "de").read_text("utf-8").splitlines()
@@ -136,6 +134,8 @@ def test_the_served_model_answers_what_translate_gives(run, tmp_path):
 
     printed = command("export", output, *choice, "--out", tmp_path / "out", "--register=kitchen")
     assert not [*(tmp_path / "out").rglob("*.pkl")]
+    shortened = adaptmt.load(tmp_path / "out", max_length_ratio=0.1).translate(lines)
+    assert shortened != expected
     required = (tmp_path / "out/requirements.txt").read_text()
     assert "adaptmt" not in required and "unicode-rbnf" in required and "babel" in required
     for folder in (tmp_path / "out", store, output / "steps"):
@@ -144,18 +144,38 @@ def test_the_served_model_answers_what_translate_gives(run, tmp_path):
     serve = f"{printed.partition('Serve it: ')[2].strip()} --port {port}"
     assert "models:/kitchen/1" in serve
 
-    def ask(body):
-        headers = {"Content-Type": "application/json"}
-        url, data = f"http://127.0.0.1:{port}/invocations", json.dumps(body).encode()
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return json.load(opener.open(urllib.request.Request(url, data, headers)))["predictions"]
+    def ask(**body):
+        url = f"http://127.0.0.1:{port}/invocations"
+        return httpx2.post(url, **body, trust_env=False, timeout=shell.TIMEOUT).json()
+
+    def ask_with_csv(text):
+        return ask(content=text.encode(), headers={"content-type": "text/csv"})
 
     options = {"log": tmp_path / "log", "env": os.environ | {"PATH": path}, "cwd": tmp_path}
     with shell.background("sh", "-c", serve, **options) as server:
         shell.wait_for(lambda: shell.is_open(port) or server.poll() is not None)
         assert server.poll() is None, (tmp_path / "log").read_text()
-        assert ask({"inputs": lines}) == expected
-        assert ask({"dataframe_records": [{"text": each} for each in lines]}) == expected
-        with pytest.raises(urllib.error.HTTPError) as refusal:
-            ask({"inputs": ["a"] * 4097})
-        assert refusal.value.code == 400 and b"at most 4,096 lines" in refusal.value.read()
+        records = [{"id": "7", "text": each} for each in lines]
+        for body in (
+            {"inputs": lines},
+            {"inputs": records},
+            {"instances": records},
+            {"inputs": {"id": list("12345"), "text": lines}},
+            {"dataframe_records": records},
+            {"dataframe_split": {"columns": ["source"], "data": [[each] for each in lines]}},
+        ):
+            assert ask(json=body) == {"predictions": expected}
+        assert ask_with_csv("\n".join(["text", *lines])) == {"predictions": expected}
+        assert ask(json={"inputs": []}) == {"predictions": []}
+        assert ask(json={"inputs": lines, "params": {"max_length_ratio": 0.1}}) == {
+            "predictions": shortened
+        }
+        for refusal, cause in (
+            (ask(json={"inputs": ["a"] * 4097}), "at most 4,096 lines"),
+            (ask(json={"inputs": [["a", "b"]]}), "a row has 2 items"),
+            (ask(json={"inputs": [{"id": "7", "body": "a"}]}), "Name the one to translate"),
+            (ask(json={"inputs": ["a"], "params": {"beam": 0}}), "beam must be above 0"),
+            (ask_with_csv("one\ntwo"), "must begin with a header"),
+            (ask_with_csv("text\none, two"), "row 2 of the CSV has 2 cells"),
+        ):
+            assert cause in refusal["message"]

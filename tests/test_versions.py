@@ -22,7 +22,8 @@ def test_every_file_names_the_same_python():
     assert version == "{}.{}".format(*sys.version_info)
     assert PROJECT["project"]["requires-python"] == f"=={version}.*"
     assert PROJECT["tool"]["mypy"]["python_version"] == version
-    assert f"python={version}\n" in (ROOT / "cluster.yaml").read_text()
+    assert f"--python {version} " in (ROOT / "cluster.yaml").read_text()
+    assert f"FROM python:{version}-" in (ROOT / "Dockerfile").read_text()
     assert f"Python {version}" in (ROOT / "README.md").read_text()
 
 

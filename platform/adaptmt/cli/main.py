@@ -383,6 +383,20 @@ def fetch(
 
 
 @app.command()
+def doctor(
+    job: Annotated[Path | None, Argument(metavar="[JOB.yaml]")] = None,
+    overrides: OverridesArgument = None,
+    model: Annotated[str | None, Option(help="A system to serve, in place of a job.")] = None,
+    src: OwnSrcOption = None,
+    tgt: OwnTgtOption = None,
+) -> None:
+    """Check what a job or a server will need, on every node."""
+    from adaptmt.cli.doctor import doctor
+
+    doctor(job, overrides or [], model, src, tgt)
+
+
+@app.command()
 def report(
     output: OutputArgument,
     job: Annotated[str | None, Option(help="Only this job, as `adaptmt list` names it.")] = None,

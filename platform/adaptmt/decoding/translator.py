@@ -29,8 +29,8 @@ class Translator:
     ) -> None:
         self.model, self.tokenizer = model, model.tokenizer
         self.device = device or default_device()
-        dtype = decoding_dtype(precision, self.device)
-        self.network = frozen_copy(model.network, self.device, dtype)
+        self.dtype = decoding_dtype(precision, self.device)
+        self.network = frozen_copy(model.network, self.device, self.dtype)
         self._batch_tokens = CPU_BATCH_TOKENS
         if self.device.type == "cuda":
             memory = torch.cuda.get_device_properties(self.device).total_memory

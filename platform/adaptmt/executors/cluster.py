@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
@@ -25,7 +25,7 @@ from adaptmt.runs.submitted import is_submitted
 from adaptmt.storage.location import Location
 from adaptmt.workflow.leases import require_owner_file
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS, NODE_SECONDS = 5, 1800  # a node may have to download a model
 LAUNCH_CONFIG = Path("~/ray_bootstrap_config.yaml")  # where `ray up` leaves it on the head
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,25 @@ class Cluster:
         import ray
 
         return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+    def on_each_node[Result](self, work: Callable[[float], Result]) -> dict[str, Result | str]:
+        """Call `work` with each node's number of GPUs. A failure gives its last line instead."""
+        import ray
+
+        task, found = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_call), {}
+        working = {
+            f"{x['NodeManagerAddress']} ({x['NodeID'][:8]})": task.options(
+                label_selector={"ray.io/node-id": x["NodeID"]}
+            ).remote(work, x["Resources"].get("GPU", 0))
+            for x in ray.nodes()
+            if x["Alive"]
+        }
+        for name, each in working.items():
+            try:
+                found[name] = ray.get(each, timeout=NODE_SECONDS)
+            except ray.exceptions.RayError as error:
+                found[name] = str(error).strip().rpartition("\n")[2]
+        return found
 
     def require_sight_of(self, owner_file: Location) -> None:
         """Check every node that could get work. One that comes later looks before each task."""
@@ -88,6 +107,10 @@ def connect() -> Iterator[Cluster]:
             for each in workers:  # one that is still starting would not notice for a while
                 with suppress(psutil.Error):
                     each.kill()
+
+
+def _call[Result](work: Callable[[float], Result], gpus: float) -> Result:
+    return work(gpus)
 
 
 def raise_our_error_in(failure: BaseException) -> None:

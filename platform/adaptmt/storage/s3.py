@@ -180,11 +180,16 @@ def _is_current(copy: Path, info: fs.FileInfo) -> bool:
         found = copy.stat()
     except FileNotFoundError:
         return False
-    return (found.st_size, found.st_mtime_ns) == (info.size, info.mtime_ns)
+    return (found.st_size, found.st_mtime_ns) == (info.size, _time_of(info))
 
 
 def _stamp(copy: Path, info: fs.FileInfo) -> None:
-    os.utime(copy, ns=(info.mtime_ns, info.mtime_ns))
+    os.utime(copy, ns=(_time_of(info),) * 2)
+
+
+def _time_of(info: fs.FileInfo) -> int:
+    """Round to seconds, since some servers give a finer time in a listing than for one object."""
+    return info.mtime_ns // 10**9 * 10**9
 
 
 def _attempts() -> int:

@@ -19,9 +19,11 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 
+from adaptmt.errors import AdaptmtError
 from adaptmt.runs.records import RESULTS, SUMMARY
 from adaptmt.storage.files import atomic
 from adaptmt.storage.location import Location
+from adaptmt.storage.secrets import without_credentials
 from adaptmt.tracking import server
 from adaptmt.workflow.leases import Leases
 
@@ -31,6 +33,19 @@ RETRY_SECONDS = 300
 Points = dict[tuple[str, int], float]  # by metric name and step
 
 log = logging.getLogger(__name__)
+
+
+def require_reachable(uri: str) -> str:
+    """Return the URI as it may be shown."""
+    named = without_credentials(uri)
+    try:
+        MlflowClient(uri).search_experiments(max_results=1)
+    except Exception as error:  # its databases each raise their own
+        raise AdaptmtError(
+            f"MLflow at {named} does not answer: {server.cause_of(error):.200}. Start it, or "
+            "correct MLFLOW_TRACKING_URI."
+        ) from None
+    return named
 
 
 class MlflowRuns:

@@ -104,7 +104,7 @@ def _openapi(paths: dict[str, Endpoint]) -> dict[str, Any]:
     }
     described = {}
     for path, endpoint in paths.items():
-        operation = {"summary": endpoint.__doc__, "responses": responses}
+        operation: dict[str, Any] = {"summary": endpoint.__doc__, "responses": responses}
         if model := _model_of(endpoint):
             content = {each: {"schema": model.model_json_schema()} for each in FORMS}
             operation["requestBody"] = {"required": True, "content": content}

@@ -47,8 +47,8 @@ class Replica:
 
     async def remove(self, source: str | None, target: str | None) -> int | RefusalError:
         folders, unwanted = self._loaded.package.datastores, with_sides(source, target)
-        counts = (remove_pairs(each, unwanted) for each in folders)
-        return await _or_refusal(asyncio.to_thread(sum, counts))
+        removing = asyncio.to_thread(lambda: sum(remove_pairs(x, unwanted) for x in folders))
+        return await _or_refusal(removing)
 
     async def ping(self) -> None:
         pass
