@@ -111,7 +111,7 @@ async def overload(
                 )
             await asyncio.sleep(began + second + 1 - time.monotonic())
     _, found = await client.post(list(edits))
-    lost = sum(map(str.__ne__, found, edits.values()))
+    lost = sum(x != y for x, y in zip(found, edits.values(), strict=True))
     print(f"{int(60 * minutes * rate):,} requests: {dict(counts)}; {lost} edits were lost")
 
 
