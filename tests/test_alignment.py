@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM
 
 import tiny_models
-from adaptmt.decoding.search import Queries
+from adaptmt.decoding.scoring import Queries
 from adaptmt.decoding.translator import Translator
 from adaptmt.translation.alignment import Aligner, overlapping
 from adaptmt.translation.copying import copied_part, without_copying

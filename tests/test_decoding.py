@@ -10,9 +10,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tiny_models
 from adaptmt.decoding import incremental
+from adaptmt.decoding.beams import best_continuations
 from adaptmt.decoding.dense import DenseDecoder
 from adaptmt.decoding.pruning import hopeless
-from adaptmt.decoding.search import EXTRA_TOKENS, best_continuations
+from adaptmt.decoding.search import EXTRA_TOKENS
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example
@@ -138,7 +139,9 @@ def test_only_automatic_precision_prunes_unasked(translator):
 )
 def test_which_beams_are_hopeless(second, score, finished, expected):
     scores, prefixes = torch.tensor([[-1.0, score]]), torch.tensor([[[1, 2, 3, 4], second]])
-    assert hopeless(scores, prefixes, torch.tensor([[finished]]), 1.0).tolist() == [expected]
+    assert hopeless(scores, prefixes, torch.tensor([[finished]]), torch.ones(1, 1)).tolist() == [
+        expected
+    ]
 
 
 def test_a_beams_score_is_its_forced_score(translator):

@@ -28,9 +28,11 @@ MAX_STATIC_SLOTS = 2**16
 
 
 class DenseDecoder:
-    def __init__(
-        self, network: Network, examples: Sequence[Example], beams: int, max_steps: int
-    ) -> None:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    def add(self, examples: Sequence[Example], beams: int, max_steps: int) -> None:
+        network = self._network
         device, dtype = network.device, network.head.output.weight.dtype
         self._decoder, self._beams, self._step = network.decoder, beams, 0
         self._max_steps = _rounded_up(max_steps, ALIGNMENT)

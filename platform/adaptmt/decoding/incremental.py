@@ -12,6 +12,9 @@ from adaptmt.models.network import Network
 
 
 class IncrementalDecoder(Protocol):
+    def add(self, examples: Sequence[Example], beams: int, max_steps: int) -> None:
+        """Append sentences, given as examples without targets. A GPU's takes only one call."""
+
     def step(self, tokens: Tensor, parents: Tensor, alive: Tensor) -> Tensor:
         """Extend beam `parents[s, b]` by `tokens[s, b]`, and return the states [alive, model].
 
@@ -25,8 +28,7 @@ class IncrementalDecoder(Protocol):
         """
 
 
-# By device. Each takes a network, examples without targets, the beam's size and the most steps.
-DECODERS: dict[str, Callable[[Network, Sequence[Example], int, int], IncrementalDecoder]] = {
+DECODERS: dict[str, Callable[[Network], IncrementalDecoder]] = {
     "cpu": SparseDecoder,
     "cuda": DenseDecoder,
 }

@@ -13,15 +13,16 @@ MAX_LAG = 4  # and is at most this far behind it in the text
 BEHIND_REJOINED, BEHIND_FINISHED = 0.2, 2.0
 
 
-def hopeless(scores: Tensor, prefixes: Tensor, finished: Tensor, margin: float) -> Tensor:
+def hopeless(scores: Tensor, prefixes: Tensor, finished: Tensor, margin: Tensor) -> Tensor:
     """Return a mask of [sentences, beams], for log-probabilities in falling order.
 
-    `finished` [sentences, 1] is what a beam would need to tie with the best finished hypothesis.
+    `finished` is what a beam would need to tie with the best finished hypothesis. It and `margin`
+    are [sentences, 1].
     """
     behind = (scores < scores[:, :1] - margin) | (scores < finished - BEHIND_FINISHED * margin)
     if prefixes.size(2) < SHARED_TOKENS:
         return behind
     windows = prefixes[..., -SHARED_TOKENS - MAX_LAG :].unfold(2, SHARED_TOKENS, 1)
     trails = (windows[:, :, None, -1:] == windows[:, None]).all(-1).any(-1)  # [.., beam, other]
-    outscored = scores[..., None] < scores[:, None] - BEHIND_REJOINED * margin
+    outscored = scores[..., None] < (scores - BEHIND_REJOINED * margin)[:, None]
     return behind | torch.any((trails | trails.mT) & outscored, -1)

@@ -6,16 +6,18 @@ Scores, the choice of beams and the stopping rule are those of transformers' `ge
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from adaptmt.decoding.beams import NO_TOKEN, Beams, best_continuations, sampled
 from adaptmt.decoding.incremental import DECODERS
-from adaptmt.decoding.pruning import hopeless
+from adaptmt.decoding.scoring import Queries, Scorer, combined
 from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.decoding.top import largest
 from adaptmt.errors import require
 from adaptmt.models.batch import Tokens, sent_to
 from adaptmt.models.model import Model
@@ -25,121 +27,157 @@ EXTRA_TOKENS = 10  # lets a very short source grow by more than the ratio
 LIKELY_ENDS = 3  # such as the end of a turn, a line feed and a blank line
 
 
-class Queries(NamedTuple):
-    """Hypotheses that wait for their next token."""
-
-    states: Tensor  # [rows, model]: final decoder states
-    prefixes: Tensor  # [rows, length]: the tokens so far
-    sentences: Tensor  # [rows]: which of the batch's sources each one translates
-
-
-# Given a batch's sources, what turns its queries into log-probabilities [rows, vocabulary].
-Scorer = Callable[[Sequence[Tokens]], Callable[[Queries], Tensor]]
-
-
 class Hypothesis(NamedTuple):
     score: float  # the log-probability over length ** length_penalty
     tokens: Tokens
 
 
-class Finished:
-    """Each sentence's best hypothesis so far, and the scores of a beam's worth of them."""
+@dataclass(eq=False)
+class Request:
+    """A sentence to decode. Its result does not depend on the others in its batch."""
 
-    def __init__(self, sentences: int, beams: int, longest: int, device: torch.device) -> None:
-        self.scores = torch.full((sentences, beams), -torch.inf, device=device)
-        self._tokens = torch.full((sentences, longest), -1, device=device)
-
-    def add(self, sentences: Tensor, scores: Tensor, prefixes: Tensor) -> Tensor:
-        """Return each sentence's best. `scores` is -inf where a prefix has not ended."""
-        before, length = self.scores[sentences], prefixes.size(2)
-        best, ranks = scores.max(1, keepdim=True)
-        chosen = prefixes.take_along_dim(ranks[..., None], 1)[:, 0]
-        kept = self._tokens[sentences, :length]
-        self._tokens[sentences, :length] = torch.where(best > before[:, :1], chosen, kept)
-        self.scores[sentences] = after = torch.cat([before, scores], 1).topk(scores.size(1)).values
-        return after
-
-    def best(self) -> list[Hypothesis]:
-        rows = zip(self.scores[:, 0].tolist(), self._tokens.tolist(), strict=True)
-        return [Hypothesis(score, [x for x in tokens if x >= 0]) for score, tokens in rows]
+    source: Tokens
+    scorer: Scorer
+    settings: DecodeSettings
+    seed: int = 0
 
 
-def search(
-    model: Model,
-    network: Network,
-    scorer: Scorer,
-    sources: Sequence[Tokens],
-    settings: DecodeSettings,
-    seed: int = 0,
-) -> list[Hypothesis]:
-    """Return the best hypothesis for each source. None depends on the others in the batch."""
-    tokenizer, device = model.tokenizer, network.device
-    beams = settings.beams
-    limits = [output_limit(source, settings, tokenizer.max_target_tokens) for source in sources]
-    # A decoder-only model reads its prompt in one pass, up to the last token.
-    start = tokenizer.start[-1:] if tokenizer.prompt else tokenizer.start
-    forced, prompts = len(start) - 1, [tokenizer.example(source, []) for source in sources]
-    decoder = DECODERS[device.type](network, prompts, beams, max(limits) + forced)
-    live = torch.arange(len(sources), device=device)  # the sentence in each row
-    alive, parents = live * beams, live.new_zeros(len(sources), beams)  # one beam each, at first
-    for token in start:
-        states = decoder.step(torch.full_like(parents, token), parents, alive)
+class Ended(NamedTuple):
+    """Results that are still on the device, since fetching them would make a GPU's host wait."""
 
-    dice = [random.Random(f"{seed} {source}") for source in sources] if settings.sample else []
-    finished = Finished(len(sources), beams, max(limits), device)
-    limit, banned = live.new_tensor(limits), live.new_tensor(model.banned_tokens)
-    end_tokens = live.new_tensor(tokenizer.end_tokens)
-    is_end = live.new_zeros(network.head.output.out_features, dtype=torch.bool)
-    is_end[end_tokens] = True
-    # Enough for a full beam to go on, even if every hypothesis has its likeliest ends here.
-    candidates = (1 + min(len(end_tokens), LIKELY_ENDS)) * beams
-    prefixes = live.new_empty(len(sources), beams, 0)
-    scores = torch.full((len(sources), beams), -torch.inf, device=device)  # -inf for a dead beam
-    scores[:, 0] = 0.0
-    score_next = scorer(sources)
+    requests: Sequence[Request]
+    scores: Tensor
+    tokens: Tensor
 
-    for length in range(1, max(limits) + 1):
-        queries = Queries(states, prefixes.flatten(0, 1)[alive], live[alive // beams])
-        log_probs = score_next(queries).index_fill_(1, banned, -torch.inf)
+
+class _Running(NamedTuple):
+    request: Request
+    began: int  # at this step of the search
+    last: int  # the step at which it reaches its limit
+    dice: random.Random | None
+
+
+class Search:
+    """On a CPU, sentences can join at any step, which is continuous batching.
+
+    They may differ in their scorers and their settings, but not in what `kind_of` returns.
+    """
+
+    def __init__(self, model: Model, network: Network, settings: DecodeSettings) -> None:
+        self._model, self._device, self._settings = model, network.device, settings
+        tokenizer, self._decoder = model.tokenizer, DECODERS[network.device.type](network)
+        # A decoder-only model reads its prompt in one pass, up to the last token.
+        self._first, *self._forced = tokenizer.start[-1:] if tokenizer.prompt else tokenizer.start
+        self._banned, self._ends = map(self._longs, (model.banned_tokens, tokenizer.end_tokens))
+        is_end = self._ends.new_zeros(network.head.output.out_features, dtype=torch.bool)
+        self._is_end = is_end.index_fill_(0, self._ends, True)
+        # Enough for a full beam to go on, even if every hypothesis has its likeliest ends here.
+        self._candidates = (1 + min(len(self._ends), LIKELY_ENDS)) * settings.beams
+        self._running: list[_Running] = []
+        self._step = 0
+
+    @property
+    def requests(self) -> list[Request]:
+        return [each.request for each in self._running]
+
+    def add(self, requests: Sequence[Request]) -> None:
+        tokenizer, beams = self._model.tokenizer, self._settings.beams
+        most, forced = tokenizer.max_target_tokens, len(self._forced)
+        limits = [output_limit(x.source, x.settings, most) + forced for x in requests]
+        self._decoder.add([tokenizer.example(x.source, []) for x in requests], beams, max(limits))
+        own = torch.tensor([(x.settings.length_penalty, x.settings.margin) for x in requests])
+        new = Beams.starting(
+            self._longs(limits)[:, None], sent_to(self._device, own.float()), beams, self._first
+        )
+        living = (torch.arange(beams) == 0).expand(len(requests), -1)
+        if self._running:
+            new, living = self._beams.joined(new), torch.cat([self._living, living])
+        self._beams: Beams = new
+        self._living: Tensor = living  # on the host
+        self._running += [
+            _Running(x, self._step, self._step + limit, _dice_for(x))
+            for x, limit in zip(requests, limits, strict=True)
+        ]
+        self._last_added, self._deadlines = self._step, {each.last for each in self._running}
+        requests = self.requests
+        self._prunes = any(each.settings.margin < math.inf for each in requests)
+        self._score = combined([x.scorer for x in requests], [x.source for x in requests])
+        self._numbers = torch.arange(len(requests), device=self._device)  # as the scorer has them
+
+    def step(self) -> Ended | None:
+        """Give every sentence its next token, and return those that have ended."""
+        beams, self._step = self._beams, self._step + 1
+        alive = sent_to(self._device, self._living.flatten().nonzero()[:, 0])
+        rows, states = (
+            alive // self._settings.beams,
+            self._decoder.step(beams.tokens, beams.parents, alive),
+        )
+        queries = Queries(states, beams.prefixes.flatten(0, 1)[alive], self._numbers[rows])
+        log_probs = self._constrained(self._score(queries), rows)
+        if self._settings.sample:
+            draws = sent_to(self._device, torch.tensor([*map(self._draw, self._running)]))
+            found = sampled(log_probs, beams.scores, draws, self._settings.temperature)
+        else:
+            found = best_continuations(log_probs, alive, beams.scores, self._candidates)
+        self._beams, living = beams.extended(found, self._is_end, len(self._forced), self._prunes)
+        self._living = living.cpu()  # all that the host asks of a GPU
+        return None if self._living[:, 0].all() else self._drop(~self._living[:, 0])
+
+    def _constrained(self, log_probs: Tensor, rows: Tensor) -> Tensor:
+        model, age = self._model, self._step - self._last_added
+        log_probs.index_fill_(1, self._banned, -torch.inf)
         if model.renormalises:
             torch.log_softmax(log_probs, -1, out=log_probs)
-        if tokenizer.prompt and length == 1:  # a model may like to begin with a blank line
-            log_probs.index_fill_(1, end_tokens, -torch.inf)
-        if model.forces_eos and length in limits:
-            must_end = limit[queries.sentences] == length
-            log_probs.masked_fill_(must_end[:, None], -torch.inf)
-            log_probs[:, tokenizer.eos].masked_fill_(must_end, 0.0)
-        if settings.sample:
-            draws = sent_to(device, torch.tensor([each.random() for each in dice]))
-            totals, parents, tokens = _sample(log_probs, scores, draws, settings.temperature)
-        else:
-            totals, parents, tokens = best_continuations(log_probs, alive, scores, candidates)
-        prefixes = torch.cat([prefixes.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
+        if model.tokenizer.prompt and age == 1:  # a model may like to begin with a blank line
+            is_first = self._beams.lengths[rows] == 1
+            log_probs.masked_fill_(is_first & self._is_end, -torch.inf)
+        for length, token in enumerate(self._forced, 1):
+            if age <= length:
+                _force(log_probs, self._beams.lengths[rows] == length, token)
+        if model.forces_eos and self._step in self._deadlines:
+            must_end = (self._beams.lengths == self._beams.limits)[rows]
+            _force(log_probs, must_end, model.tokenizer.eos)
+        return log_probs
 
-        penalty = (length + forced) ** settings.length_penalty
-        ends = is_end[tokens] | (limit[live] == length)[:, None]
-        ending = torch.where(ends, totals / penalty, -torch.inf)[:, :beams]
-        ended = finished.add(live, ending, prefixes)
+    def _draw(self, running: _Running) -> float:
+        is_free = self._step - running.began > len(self._forced)
+        return running.dice.random() if running.dice and is_free else 0.0
 
-        scores, ranks = totals.masked_fill(ends, -torch.inf).topk(beams)
-        parents, prefixes = parents.gather(1, ranks), prefixes.take_along_dim(ranks[..., None], 1)
-        if settings.margin < math.inf and beams > 1:
-            pruned = hopeless(scores, prefixes, ended[:, :1] * penalty, settings.margin)
-            scores.masked_fill_(pruned, -torch.inf)
-        can_improve = scores[:, :1] / penalty > ended[:, -1:]
-        living = (can_improve & (scores > -torch.inf)).cpu()  # all that the host asks of a GPU
-        if not living.any():
-            break
-        if not living[:, 0].all():
-            kept = decoder.drop(~living[:, 0])
-            living, rows = living[kept], sent_to(device, kept)
-            dice = dice and [dice[row] for row in kept.tolist()]
-            live, scores, parents, prefixes = (x[rows] for x in (live, scores, parents, prefixes))
-        alive = sent_to(device, living.flatten().nonzero()[:, 0])
-        states = decoder.step(prefixes[..., -1], parents, alive)
+    def _drop(self, has_ended: Tensor) -> Ended:
+        gone, beams = has_ended.nonzero()[:, 0], self._beams
+        requests, rows = (
+            [self._running[x].request for x in gone.tolist()],
+            sent_to(self._device, gone),
+        )
+        ended = Ended(requests, beams.finished[:, 0][rows], beams.best[rows])
+        kept = self._decoder.drop(has_ended)
+        self._running = [self._running[each] for each in kept.tolist()]
+        if self._running:
+            oldest, rows = min(each.began for each in self._running), sent_to(self._device, kept)
+            self._beams, self._living = beams.only(rows, self._step - oldest), self._living[kept]
+            self._numbers = self._numbers[rows]
+        return ended
 
-    found = finished.best()
-    are_numbers = all(math.isfinite(each.score) for each in found)
+    def _longs(self, values: Sequence[int]) -> Tensor:
+        return sent_to(self._device, torch.tensor(values, dtype=torch.long))
+
+
+def kind_of(settings: DecodeSettings) -> tuple[object, ...]:
+    """Return what all the sentences of one search must share."""
+    return settings.beams, settings.sample, settings.temperature
+
+
+def fetched(ended: Sequence[Ended], model: Model) -> dict[Request, Hypothesis]:
+    scores = iter(torch.cat([each.scores for each in ended]).tolist())
+    tokens = iter(torch.cat([each.tokens.flatten() for each in ended]).tolist())
+    found = {
+        request: Hypothesis(
+            next(scores), [x for x in islice(tokens, each.tokens.size(1)) if x != NO_TOKEN]
+        )
+        for each in ended
+        for request in each.requests
+    }
+    are_numbers = all(math.isfinite(each.score) for each in found.values())
     require(are_numbers, f"model {model.source.name} gives scores that are not numbers.")
     return found
 
@@ -148,22 +186,10 @@ def output_limit(source: Tokens, settings: DecodeSettings, most: int) -> int:
     return min(int(settings.max_length_ratio * len(source)) + EXTRA_TOKENS, most)
 
 
-def best_continuations(
-    log_probs: Tensor, alive: Tensor, scores: Tensor, count: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the totals, parent beams and tokens of each sentence's `count` best continuations."""
-    values, tokens = largest(log_probs, count)
-    # A dead beam borrows the first row, and its score keeps that from counting.
-    rows = alive.new_zeros(scores.shape).put_(alive, torch.arange(len(alive), device=alive.device))
-    totals, best = (values[rows] + scores[..., None]).flatten(1).topk(count)
-    return totals, best // values.size(1), tokens[rows].flatten(1).gather(1, best)
+def _dice_for(request: Request) -> random.Random | None:
+    return random.Random(f"{request.seed} {request.source}") if request.settings.sample else None
 
 
-def _sample(
-    log_probs: Tensor, scores: Tensor, draws: Tensor, temperature: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    cumulative = (log_probs / temperature).softmax(-1).cumsum(-1)
-    # In (0, total], so that a token without probability is never drawn.
-    points = (1 - draws[:, None]).clamp(min=1e-9) * cumulative[:, -1:]
-    tokens = torch.searchsorted(cumulative, points)
-    return scores + log_probs.gather(1, tokens), torch.zeros_like(tokens), tokens
+def _force(log_probs: Tensor, rows: Tensor, token: int) -> None:
+    """Leave only this token to the rows where the mask, of [rows, 1], is true."""
+    log_probs.masked_fill_(rows, -torch.inf)[:, token].masked_fill_(rows[:, 0], 0.0)

@@ -1,5 +1,6 @@
 """A model made ready for inference: lines in, lines or decoder states out."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -7,9 +8,11 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from adaptmt.decoding.cores import in_processes, in_threads
+from adaptmt.decoding.cores import MAX_PROCESSES, in_processes, in_threads
 from adaptmt.decoding.precision import DecodePrecision, decoding_dtype, default_device
-from adaptmt.decoding.search import Hypothesis, Queries, Scorer, search
+from adaptmt.decoding.refilling import MIN_LENGTH, decoded, shared_search, shares
+from adaptmt.decoding.scoring import Queries, Scorer
+from adaptmt.decoding.search import Hypothesis, Request
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.splitting import halved
 from adaptmt.errors import require
@@ -19,8 +22,6 @@ from adaptmt.models.network import frozen_copy
 
 CPU_BATCH_TOKENS, MAX_GPU_BATCH_TOKENS = 4096, 32_768  # with a beam of 4
 GPU_BYTES_A_TOKEN = 2**21  # about thrice what mBART-50 needs
-# Short sentences count as this long, because a row's logits cost the same at any length.
-MIN_BATCH_LENGTH = {"cpu": 64, "cuda": 32}
 
 
 class Translator:
@@ -83,18 +84,26 @@ class Translator:
         scorer: Scorer | None = None,
         seed: int = 0,
     ) -> list[Hypothesis]:
-        scorer = scorer or self.scorer
-        lengths = [max(len(source), MIN_BATCH_LENGTH[self.device.type]) for source in sources]
-        by_length = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
-        room = self._batch_tokens * 4 // max(settings.beams, 2)
-        batches = token_batches(lengths, settings.batch_tokens or room, by_length)
+        requests = [Request(each, scorer or self.scorer, settings, seed) for each in sources]
+        if (shared := shared_search.get()) and shared.takes(settings):
+            return shared.decoded(requests)
+        room = self.room_for(settings)
+        if is_refilled := self.device.type == "cpu":
+            batches = shares(sources, room, min(torch.get_num_threads(), MAX_PROCESSES))
+        else:
+            by_length = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
+            lengths = [max(len(source), MIN_LENGTH["cuda"]) for source in sources]
+            batches = token_batches(lengths, room, by_length)
 
-        @torch.inference_mode()
         def decode(batch: list[int]) -> list[Hypothesis]:
-            rows = [sources[index] for index in batch]
-            return search(self.model, self.network, scorer, rows, settings, seed)
+            some = [requests[index] for index in batch]
+            return decoded(self.model, self.network, some, room if is_refilled else math.inf)
 
         return _in_order(batches, in_processes(_halving(decode), batches, self.device))
+
+    def room_for(self, settings: DecodeSettings) -> int:
+        """Return the number of source tokens in a batch."""
+        return settings.batch_tokens or self._batch_tokens * 4 // max(settings.beams, 2)
 
     def states(self, examples: Sequence[Example]) -> list[Tensor]:
         """Return each example's final decoder states, as [target length, model] on the CPU."""

@@ -5,6 +5,7 @@ sentence's rounding does not depend on its batch.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -64,10 +65,19 @@ class Convolution:
         image = x.as_strided((1, width, 1, rows), (rows * width, 1, rows * width, width))
         operands = image, 1.0, 0, self.packed, self._scales, self._zeros, self._bias
         y = torch.ops.onednn.qconv_pointwise.default(*operands, *POINTWISE, *PLAIN_FLOATS)
-        return y[0, :, 0].T
+        return y.as_strided((rows, y.size(1)), (y.stride(3), y.stride(1)))
 
 
 class Int8Linear(nn.Module):
+    @classmethod
+    def stacked(cls, layers: Sequence[nn.Linear], rotates: bool) -> "Int8Linear":
+        """Make one product of layers that have the same input, such as queries, keys and values."""
+        biases = [torch.zeros(x.out_features) if x.bias is None else x.bias.cpu() for x in layers]
+        bias = torch.cat(biases) if any(each.bias is not None for each in layers) else None
+        whole = cls(torch.cat([each.weight.detach().cpu() for each in layers]), bias, rotates)
+        whole.widths = [each.out_features for each in layers]
+        return whole
+
     def __init__(self, weight: Tensor, bias: Tensor | None = None, rotates: bool = False) -> None:
         """With `rotates`, a Hadamard matrix spreads each input over its neighbours.
 
@@ -75,6 +85,7 @@ class Int8Linear(nn.Module):
         """
         super().__init__()
         self.out_features, self.in_features = weight.shape
+        self.widths = [self.out_features]
         size = math.gcd(self.in_features, ROTATED_DIMENSIONS)
         self.rotation = _hadamard(size) if rotates else None
         values, steps = rounded(weight.detach().cpu(), self.rotation, largest_weight())
@@ -83,8 +94,9 @@ class Int8Linear(nn.Module):
         self.weight = self._multiply.packed
         self._bias = None if bias is None else bias.detach().to("cpu", copy=True)
 
-    def forward(self, x: Rounded) -> Tensor:
-        y = self._multiply(x.values).mul_(x.steps)
+    def forward(self, x: Tensor) -> Tensor:
+        values, steps = rounded(x.float(), self.rotation)
+        y = self._multiply(values).mul_(steps)
         return y if self._bias is None else y.add_(self._bias)
 
 

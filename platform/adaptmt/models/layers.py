@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from adaptmt.models.int8 import Int8Linear, rounded
+from adaptmt.models.int8 import Int8Linear
 
 # Not cuDNN's, which makes a plan for each new shape, and nearly every batch has a new one.
 GPU_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
@@ -21,16 +21,36 @@ def _attention_kernels(x: Tensor) -> AbstractContextManager[object]:
     return sdpa_kernel(GPU_ATTENTION) if x.is_cuda else nullcontext()
 
 
-def project_each(layers: Sequence[nn.Module], x: Tensor) -> list[Tensor]:
+def project_each(layers: Sequence[nn.Module], x: Tensor) -> Sequence[Tensor]:
     """Matrices may be in reduced precision, while residuals and norms stay in fp32."""
     first: Any = layers[0]
-    is_int8 = isinstance(first, Int8Linear)
-    reduced = rounded(x.float(), first.rotation) if is_int8 else x.to(first.weight.dtype)
+    if isinstance(first, Int8Linear):  # which stands for them all
+        return first.forward(x).split_with_sizes(first.widths, 1)
+    reduced = x.to(first.weight.dtype)
     return [layer.forward(reduced) for layer in layers]
 
 
 def project(layer: nn.Module, x: Tensor) -> Tensor:
-    return project_each([layer], x)[0]
+    return layer.forward(x) if isinstance(layer, Int8Linear) else project_each([layer], x)[0]
+
+
+def _dropped(owner: nn.Module, x: Tensor) -> Tensor:
+    """A module's call is slow, even where it does nothing."""
+    return owner.dropout(x) if owner.training else x  # type: ignore[operator]
+
+
+class RmsNorm(nn.Module):
+    """For inference on a CPU, where torch's own takes twice as long."""
+
+    def __init__(self, norm: nn.RMSNorm) -> None:
+        super().__init__()
+        self._weight = norm.weight.detach().to("cpu", torch.float32, copy=True)
+        self._epsilon, self._share = torch.tensor(norm.eps), 1 / len(self._weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        scale = torch.addcmul(self._epsilon, length, length, value=self._share).rsqrt_()
+        return (x * scale).mul_(self._weight)
 
 
 def soft_capped(x: Tensor, cap: float | None) -> Tensor:
@@ -78,7 +98,7 @@ class Attention(nn.Module):
                 self._grouped(queries), keys, values, bias, dropout, scale=self.scale
             ).reshape(queries.shape)
         # A CPU's fused kernel is made for long sequences, and is the slower way for sentences.
-        weights = self.dropout(self.weights(queries, keys, bias).to(values.dtype))
+        weights = _dropped(self, self.weights(queries, keys, bias).to(values.dtype))
         return (self._grouped(weights) @ values).view(queries.shape)
 
     def weights(self, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
@@ -120,7 +140,7 @@ class FeedForward(nn.Module):
         else:
             gate, hidden = project_each([self.up, self.gated], x)
             hidden = self.activation(gate) * hidden
-        return project(self.down, self.dropout(hidden))
+        return project(self.down, _dropped(self, hidden))
 
 
 class Adapter(nn.Module):
@@ -172,9 +192,9 @@ class Block(nn.Module):
             if self.output_norms:
                 x = x + self.output_norms[index](sublayer(norm(x), *context).float())
             elif self.norm_first:
-                x = x + self.dropout(sublayer(norm(x), *context))
+                x = x + _dropped(self, sublayer(norm(x), *context))
             else:
-                x = norm(x + self.dropout(sublayer(x, *context)))
+                x = norm(x + _dropped(self, sublayer(x, *context)))
         return self.adapter(x)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from adaptmt.models.batch import Example, Packed
 from adaptmt.models.int8 import Int8Linear
-from adaptmt.models.layers import Attention, Block, Embedding, Head, Stack
+from adaptmt.models.layers import Attention, Block, Embedding, FeedForward, Head, RmsNorm, Stack
 
 
 @dataclass(frozen=True)
@@ -138,12 +138,23 @@ def frozen_copy[ModuleT: nn.Module](
         outputs = [each.output for each in heads]
         rotates = any(isinstance(x, Attention) and x.rotary for x in module.modules())
         converted |= {id(each): each.in_int8(rotates) for each in heads}
-        converted |= {
-            id(x): Int8Linear(x.weight, x.bias, rotates) for x in layers if x not in outputs
-        }
+        for group in (*_sharing_an_input(module), *([x] for x in layers if x not in outputs)):
+            if id(group[0]) not in converted:
+                converted |= dict.fromkeys(map(id, group), Int8Linear.stacked(group, rotates))
+        converted |= {id(x): RmsNorm(x) for x in module.modules() if isinstance(x, nn.RMSNorm)}
     else:
         for p in module.parameters():
             wanted = dtype if id(p) in reduced else p.dtype
             copied = p.detach().to(device, wanted, copy=p.requires_grad)
             converted[id(p)] = nn.Parameter(copied, False)
     return copy.deepcopy(module, converted).to(device).requires_grad_(False).eval()
+
+
+def _sharing_an_input(module: nn.Module) -> Iterator[list[nn.Linear]]:
+    """Yield the layers that `project_each` is given together."""
+    for block in (each for each in module.modules() if isinstance(each, Block)):
+        for place, each in enumerate(block.sublayers):
+            if isinstance(each, Attention):
+                yield [each.key, each.value] if place else [each.query, each.key, each.value]
+            elif isinstance(each, FeedForward) and each.gated:
+                yield [each.up, each.gated]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adaptmt.decoding.search import Queries
+from adaptmt.decoding.scoring import Queries
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, by_example
 

@@ -30,6 +30,7 @@ class Likeness(NamedTuple):
         cls, retriever: Retriever, found: Neighbours, prefixes: Tensor, signatures: Tensor
     ) -> "Likeness":
         latest = functional.pad(prefixes, (CONTEXT, 0), value=retriever.eos)[:, -CONTEXT:].flip(1)
+        latest = latest.masked_fill(latest < 0, retriever.eos)
         agree = retriever.tokens_before(found.ids, CONTEXT) == latest[:, None]
         theirs = functional.embedding(retriever.pairs_of(found.ids), retriever.sources.signatures)
         return cls(agree.cumprod(-1).sum(-1), similarity(theirs, signatures[:, None]))

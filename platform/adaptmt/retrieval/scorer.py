@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptmt.decoding.search import Queries
+from adaptmt.decoding.scoring import Queries
 from adaptmt.decoding.translator import Translator
 from adaptmt.errors import AdaptmtError
 from adaptmt.models.batch import Tokens, sent_to
@@ -22,6 +23,7 @@ from adaptmt.retrieval.trust import trust
 # Cautious retrieval votes only for tokens of this log-probability, and outvotes no sure model.
 PLAUSIBLE, MOST_CAUTIOUS_LOG_ODDS = -3.0, 0.5
 PLAUSIBLE_DIGIT = -2.0  # a model copies numbers well, so no neighbour can bring one that it doubts
+TRUSTS_KEPT = 1024
 
 
 class Votes(NamedTuple):
@@ -33,7 +35,7 @@ class Votes(NamedTuple):
     log_odds: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RetrievalScorer:
     translator: Translator
     datastores: Sequence[tuple[Retriever, Mixing | Gate]]
@@ -42,6 +44,19 @@ class RetrievalScorer:
     def __post_init__(self) -> None:
         if self.datastores:  # or each forked process would work these out again
             _ = self.translator.tokenizer.source_ranks, self.translator.tokenizer.digit_tokens
+
+    @cached_property
+    def trust_in(self) -> Callable[[tuple[int, ...]], list[float]]:
+        """It is cached, since a batch that is refilled asks again about its older sentences."""
+        ranks, device = self.translator.tokenizer.source_ranks, self.translator.device
+        gated = [(x.sources, gate) for x, gate in self.datastores if isinstance(gate, Gate)]
+        known = [(sources, gate.bounds(sources, ranks)) for sources, gate in gated]
+
+        @lru_cache(TRUSTS_KEPT)
+        def trust_in(sentence: tuple[int, ...]) -> list[float]:
+            return trust(known, ranks, [*sentence], signatures([[*sentence]])[0].to(device))
+
+        return trust_in
 
     def __call__(self, sources: Sequence[Tokens]) -> Callable[[Queries], Tensor]:
         if not self.datastores:
@@ -90,12 +105,7 @@ class Poll:
         self._gated = [
             (datastore, each) for datastore, each in datastores if isinstance(each, Gate)
         ]
-        ranks = translator.tokenizer.source_ranks
-        known = [
-            (datastore.sources, gate.bounds(datastore.sources, ranks))
-            for datastore, gate in self._gated
-        ]
-        trusted = [trust(known, ranks, *x) for x in zip(sentences, self._signatures, strict=True)]
+        trusted = [scorer.trust_in(tuple(each)) for each in sentences]
         self._trust = torch.tensor(trusted, device=translator.device)  # [sentences, datastores]
 
     def __call__(self, queries: Queries, log_probs: Tensor) -> list[Votes]:

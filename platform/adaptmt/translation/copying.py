@@ -8,7 +8,7 @@ from torch import Tensor
 
 from adaptmt.data.locales import plain
 from adaptmt.data.spans import blanked, markup_in
-from adaptmt.decoding.search import Queries, Scorer
+from adaptmt.decoding.scoring import Queries, Scorer
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Tokens, sent_to
 
@@ -67,9 +67,8 @@ def without_copying(translator: Translator) -> Scorer:
         def score(queries: Queries) -> Tensor:
             log_probs = translator.log_probs(queries.states).index_fill_(1, banned, -torch.inf)
             places, tokens = firsts[queries.sentences].split(1, 1)
-            return log_probs.scatter_add_(
-                1, tokens, torch.where(places < queries.prefixes.size(1), 0.0, -torch.inf)
-            )
+            is_past = places < (queries.prefixes >= 0).sum(1, keepdim=True)
+            return log_probs.scatter_add_(1, tokens, torch.where(is_past, 0.0, -torch.inf))
 
         return score
 

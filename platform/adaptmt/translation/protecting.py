@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from adaptmt.decoding.search import Scorer, output_limit
+from adaptmt.decoding.scoring import Scorer
+from adaptmt.decoding.search import output_limit
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example, Tokens

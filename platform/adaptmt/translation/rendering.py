@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Literal, NamedTuple, Self
 
 from adaptmt.data.text import Pair
-from adaptmt.decoding.search import Scorer
+from adaptmt.decoding.scoring import Scorer
 from adaptmt.models.batch import Example
 from adaptmt.translation.segmenting import joined
 

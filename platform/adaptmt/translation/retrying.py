@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from adaptmt.decoding.search import Scorer
+from adaptmt.decoding.scoring import Scorer
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.translation.casing import Truecaser

@@ -1,8 +1,9 @@
-"""One copy of the model. Short and long requests have a thread each, and so have edits."""
+"""One copy of the model. Short requests, long ones and edits run side by side."""
 
 import asyncio
 import os
 from collections.abc import Awaitable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from adaptmt.data.text import Pair
 from adaptmt.decoding.cores import MAX_THREADS
 from adaptmt.decoding.forks import set_num_threads
+from adaptmt.decoding.refilling import SharedSearch, shared_search
 from adaptmt.errors import AdaptmtError, StorageError
 from adaptmt.models.source import ModelSource
 from adaptmt.retrieval.datastore import fetched_datastore
@@ -20,7 +22,12 @@ from adaptmt.retrieval.editing import PAIRS_A_SHARD, add_pairs, remove_pairs, wi
 from adaptmt.serving.loaded import Loaded
 from adaptmt.serving.package import Package
 from adaptmt.serving.server.batching import Batcher
-from adaptmt.serving.server.limits import BATCH_CHARACTERS, RefusalError, refuse_unless
+from adaptmt.serving.server.limits import (
+    BATCH_CHARACTERS,
+    QUEUED_REQUESTS,
+    RefusalError,
+    refuse_unless,
+)
 from adaptmt.serving.server.messages import Translated, Work
 from adaptmt.serving.server.privacy import failure_of
 from adaptmt.storage.location import locate
@@ -30,16 +37,23 @@ class Replica:
     """Its methods return a refusal instead of raising it, which Ray would log with its text."""
 
     def __init__(self, package: Package, cores: int, replicas: int) -> None:
-        self._loaded, self._cores = Loaded(_fetched(package), calls_at_once=2), cores
+        self._loaded, self._cores = Loaded(_fetched(package), 1 + QUEUED_REQUESTS), cores
         self._idle_cores = min(cores * replicas, os.process_cpu_count() or 1, MAX_THREADS)
-        most = BATCH_CHARACTERS["gpu" if torch.cuda.is_available() else "cpu"]
+        translator, settings = self._loaded.translator, package.decode
+        most = BATCH_CHARACTERS["cpu" if (is_cpu := translator.device.type == "cpu") else "gpu"]
         self._short, self._long = (
             Batcher(self._translate, lambda work: sum(map(len, work.lines)), most) for _ in range(2)
         )
+        self._threads, room = ThreadPoolExecutor(QUEUED_REQUESTS), translator.room_for(settings)
+        self._shared = None
+        if is_cpu:
+            self._shared = SharedSearch(translator.model, translator.network, settings, room, cores)
         self._additions = Batcher(self._add, len, PAIRS_A_SHARD)
         self._loaded.review(["1 <b>a</b>"])  # loads what the first request would wait for
 
     async def translate(self, work: Work) -> list[Translated] | RefusalError:
+        if self._shared and work.is_short and not work.is_alone:
+            return await _or_refusal(asyncio.wrap_future(self._threads.submit(self._join, work)))
         return await _or_refusal((self._short if work.is_short else self._long)(work))
 
     async def add(self, pairs: Sequence[Pair]) -> RefusalError | None:
@@ -53,9 +67,15 @@ class Replica:
     async def ping(self) -> None:
         pass
 
+    def _join(self, work: Work) -> list[Translated]:
+        """On a CPU, a short request has its own thread, and joins the running batch at any step."""
+        with shared_search.set(self._shared):
+            return self._translate([work])[0]
+
     def _translate(self, batch: Sequence[Work]) -> list[list[Translated]]:
         is_alone = len(batch) == 1 and batch[0].is_alone
-        set_num_threads(max(self._cores, self._idle_cores * is_alone))
+        if (threads := max(self._cores, self._idle_cores * is_alone)) != torch.get_num_threads():
+            set_num_threads(threads)
         reviewed = iter(self._loaded.review([line for work in batch for line in work.lines]))
         found = []
         for work in batch:
