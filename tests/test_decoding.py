@@ -1,6 +1,8 @@
 import math
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 import torch
@@ -13,10 +15,12 @@ from adaptmt.decoding import incremental
 from adaptmt.decoding.beams import best_continuations
 from adaptmt.decoding.dense import DenseDecoder
 from adaptmt.decoding.pruning import hopeless
-from adaptmt.decoding.search import EXTRA_TOKENS
+from adaptmt.decoding.refilling import SharedSearch, shared_search, shares
+from adaptmt.decoding.search import EXTRA_TOKENS, Request, Search, fetched
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
 from adaptmt.models.batch import Example
+from adaptmt.translation.copying import without_copying
 from tiny_models import SOURCES, TARGET_TAG
 
 LINES = [*SOURCES[:4], *SOURCES[40:44], "Salt."]
@@ -104,6 +108,60 @@ def test_batched_equals_unbatched(family, sample, load_model):
     batched = [each.tokens for each in translator.search(sources, options)]
     assert batched == [translator.search([source], options)[0].tokens for source in sources]
     assert len(set(map(len, batched))) > 1, "no sentence was dropped before the others"
+
+
+def test_sentences_that_join_a_running_search_get_what_they_get_alone(
+    family, load_model, monkeypatch
+):
+    """Their settings and scorers differ, and the caches are small enough to be rebuilt often."""
+    monkeypatch.setattr("adaptmt.decoding.sparse.SPARE_SLOTS", 1)
+    translator = Translator(load_model(family), "fp32")
+    tokenizer, short = translator.tokenizer, DecodeSettings(max_length_ratio=0.6)
+    options = cycle([short, replace(short, prune=0, length_penalty=2), DecodeSettings(prune=0.5)])
+    scorers = cycle([translator.scorer, without_copying(translator)])
+    waiting = [
+        Request(x, next(scorers), next(options)) for x in tokenizer.encode_sources(LINES[2:])
+    ]
+    alone = {x: translator.search([x.source], x.settings, x.scorer)[0] for x in waiting}
+    search, ended = Search(translator.model, translator.network, short), []
+    with torch.inference_mode():
+        while waiting or search.requests:
+            if waiting:
+                search.add([waiting.pop()])
+            ended += filter(None, (search.step() for _ in range(3) if search.requests))
+    for request, found in fetched(ended, translator.model).items():
+        assert found.tokens == alone[request].tokens
+        assert found.score == pytest.approx(alone.pop(request).score, abs=1e-4)
+    assert not alone
+
+
+@pytest.mark.parametrize("name", ["marian", "qwen3"])
+def test_threads_share_steps_and_a_scorer_that_fails_fails_its_own_thread(name, load_model):
+    def broken(_):
+        raise KeyError
+
+    def counting(sources):
+        sizes.append(len(sources))
+        return translator.scorer(sources)
+
+    def translate(line):
+        with shared_search.set(shared):
+            return translator.translate([line], options, counting if line in LINES else broken)[0]
+
+    translator, options, sizes = Translator(load_model(name), "fp32"), DecodeSettings(), []
+    shared = SharedSearch(translator.model, translator.network, options, 256, 1)
+    with ThreadPoolExecutor(10) as pool:
+        assert list(pool.map(translate, LINES)) == translator.translate(LINES, options)
+        assert 1 < max(sizes) <= 4
+        *sound, failing = (pool.submit(translate, each) for each in [*LINES[:2], "Other."])
+        assert [each.result() for each in sound] == translator.translate(LINES[:2], options)
+        assert isinstance(failing.exception(), KeyError)
+
+
+@given(st.lists(st.integers(1, 200), max_size=80), st.integers(1, 2000), st.integers(1, 8))
+def test_shares_hold_each_sentence_once(lengths, room, cores):
+    found = shares([[0] * each for each in lengths], room, cores)
+    assert all(found) and sorted(x for each in found for x in each) == [*range(len(lengths))]
 
 
 def test_only_automatic_precision_prunes_unasked(translator):

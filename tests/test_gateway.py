@@ -207,23 +207,23 @@ def test_a_word_passes_a_long_request_and_a_full_queue_refuses(loaded, monkeypat
     at_once(gateway_of(loaded.package, review), scenario)
 
 
-def test_requests_share_batches_and_one_that_fails_fails_alone_and_unlogged(loaded, caplog):
-    batches, secret = [], "my salary"
+def test_long_requests_share_batches_and_one_that_fails_fails_alone_and_unlogged(loaded, caplog):
+    batches, secret = [], "my salary" * 120
 
     def review(lines):
         batches.append(lines)
         return shouting(lines) if secret not in lines else {}[secret]
 
     async def scenario(client):
-        texts = [*map("line {}".format, range(20)), secret]
-        *replies, failed = await asyncio.gather(*(ask(client, each) for each in texts))
-        assert [x.json()["translatedText"] for x in replies] == [x.upper() for x in texts[:-1]]
+        texts = [secret, *(f"line {number}" * 170 for number in range(8))]
+        failed, *replies = await asyncio.gather(*(ask(client, each) for each in texts))
+        assert [x.json()["translatedText"] for x in replies] == [x.upper() for x in texts[1:]]
         assert failed.status_code == 500
 
     logging.getLogger("adaptmt").addHandler(caplog.handler)
     at_once(gateway_of(loaded.package, review), scenario)
-    assert max(map(len, batches)) > 10
-    assert "KeyError" in caplog.text and secret not in caplog.text
+    assert max(map(len, batches)) > 2
+    assert "KeyError" in caplog.text and "salary" not in caplog.text
 
 
 @given(st.lists(st.tuples(st.integers(1, 9), st.booleans()), max_size=12))

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
+from itertools import batched
 
 import torch
 
@@ -30,12 +31,13 @@ def size_of(source: Tokens) -> int:
 
 
 def shares(sources: Sequence[Tokens], room: int, cores: int) -> list[list[int]]:
-    """Deal out indexes, longest first, so that the cores have equal work and end on short ones."""
+    """Return indexes, longest first. Each range of lengths is dealt out evenly to the cores."""
     batches = sum(map(size_of, sources)) / room
-    wanted = cores * math.ceil(batches / BATCHES_A_SHARE / cores)
-    count = min(wanted, max(int(batches / SMALLEST_SHARE), 1), len(sources))
+    cores = max(min(cores, int(batches / SMALLEST_SHARE)), 1)
+    in_a_range = math.ceil(len(sources) / (math.ceil(batches / BATCHES_A_SHARE / cores) or 1))
     longest_first = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
-    return [longest_first[first::count] for first in range(count)]
+    ranges = batched(longest_first, in_a_range or 1)
+    return [[*each[first::cores]] for each in ranges for first in range(min(cores, len(each)))]
 
 
 @torch.inference_mode()

@@ -22,7 +22,7 @@ from adaptmt.models.network import EncoderDecoder, Network
 
 LANES = 16  # floats in a vector register
 SPARE_SLOTS = 2048
-MOST_PADDING = 1.5  # the tables of sources are cut down once they are this much too wide
+MOST_PADDING = 1.25  # the tables of sources are cut down once they are this much too wide
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 

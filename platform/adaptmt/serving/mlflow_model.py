@@ -124,7 +124,7 @@ def _adjust_the_server() -> float:
         except AdaptmtError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
-    scoring_server.parse_csv_input = read_csv  # type: ignore[assignment]
+    scoring_server.parse_csv_input = read_csv
     if TIMEOUT.get() == TIMEOUT.default:  # a minute, which a few pages take
         TIMEOUT.set(DEFAULT_SECONDS)
     return float(TIMEOUT.get())
