@@ -9,7 +9,7 @@ import typer
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.evaluation.scores import score
 from domains import domains_in
-from harness import Side, Tally, compare
+from harness import Side, Tally, compare, cores, medians
 from ours import Ours
 from peers import ct2
 
@@ -28,23 +28,34 @@ def main(
     lines: int | None = None,
     peer_batch_tokens: int = 1024,
     every_precision: bool = False,
+    singly: bool = False,
+    runs: int = 1,
 ) -> None:
-    """Translate the test sets in DATA, or the first LINES of each."""
+    """Translate the test sets in DATA, or the first LINES of each, in one call or SINGLY."""
     tests = [domain.test.head(lines) for domain in domains_in(data, src, tgt)]
-    default = DecodeSettings()
+    sources, default = [line for test in tests for line in test.sources.lines], DecodeSettings()
+    references = [line for test in tests for line in test.targets.lines]
+    calls = [[each] for each in sources] if singly else [sources]
+    ours = {"adaptmt": default} | (SLOWER if every_precision else {})
     with ExitStack() as stack:
         converted = stack.enter_context(tempfile.TemporaryDirectory())
         ct2.convert(model, converted)
-        peer = Side(ct2.CTranslate2, converted, model, src, tgt, peer_batch_tokens)
-        sides = [(Tally("CTranslate2, int8"), stack.enter_context(peer), default)]
-        for name, settings in ({"adaptmt": default} | (SLOWER if every_precision else {})).items():
-            side = stack.enter_context(Side(Ours, model, src, tgt, settings))
-            sides.append((Tally(name), side, settings))
-        for test in tests:
-            for tally, side, settings in sides:
-                outputs = side.call(tally, "translate", test.sources.lines, settings)
-                tally.bleu.append(score(outputs, test.targets.lines, tgt)["bleu"])
-    compare("Plain decoding", sum(map(len, tests)), "sentences", [each[0] for each in sides])
+        threads = cores() if singly else 1
+        peer = Side(ct2.CTranslate2, converted, model, src, tgt, peer_batch_tokens, threads)
+        sides = [("CTranslate2, int8", stack.enter_context(peer), default)]
+        sides += [
+            (name, stack.enter_context(Side(Ours, model, src, tgt, settings)), settings)
+            for name, settings in ours.items()
+        ]
+
+        def timed(name: str, side: Side, settings: DecodeSettings) -> Tally:
+            tally = Tally(name)
+            outputs = [x for call in calls for x in side.call(tally, "translate", call, settings)]
+            tally.bleu.append(score(outputs, references, tgt)["bleu"])
+            return tally
+
+        tallies = medians([[timed(*each) for each in sides] for _ in range(runs)])
+    compare("Plain decoding", len(sources), "sentences", tallies)
 
 
 if __name__ == "__main__":

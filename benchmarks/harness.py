@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, Self
 
 import torch
@@ -70,6 +70,14 @@ def compare(title: str, amount: int, unit: str, tallies: Sequence[Tally]) -> Non
         speed = f"{amount / each.seconds:14,.4g}{tallies[0].seconds / each.seconds:7.2f}"
         memory = f"{each.peak_bytes / 1e9:9.2f}" if each.peak_bytes else " " * 9
         print(f"  {each.name:34}{each.seconds:8.1f}{speed}{memory}{quality}", flush=True)
+
+
+def medians(runs: Sequence[Sequence[Tally]]) -> list[Tally]:
+    """Return each side's tally with the median time of several runs."""
+    return [
+        replace(side[0], seconds=median(each.seconds for each in side))
+        for side in zip(*runs, strict=True)
+    ]
 
 
 def _make(contender: Callable[..., Any], arguments: Sequence[Any]) -> int:

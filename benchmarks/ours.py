@@ -21,9 +21,10 @@ class Ours:
     def __init__(self, model: str, src: str, tgt: str, settings: DecodeSettings) -> None:
         tokenise_without_threads()
         self._translator = Translator(Model(ModelSource.find(model), src, tgt), settings.precision)
+        self._plain = AdaptedTranslator(self._translator, {})
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
-        return AdaptedTranslator(self._translator, {}).translate(lines, settings)
+        return self._plain.translate(lines, settings)
 
     def translate_bare(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
         """Each line goes to the model whole and once, as it does with the peers."""

@@ -20,11 +20,14 @@ def convert(model: str, folder: str) -> None:
 
 
 class CTranslate2:
-    def __init__(self, folder: str, model: str, src: str, tgt: str, batch_tokens: int) -> None:
+    def __init__(
+        self, folder: str, model: str, src: str, tgt: str, batch_tokens: int, threads: int = 1
+    ) -> None:
+        """One replica with all the `threads` suits single lines."""
         self._tokenizer = Tokenizer(ModelSource.find(model), src, tgt)
         self._batch_tokens = batch_tokens
         self._translator = ctranslate2.Translator(
-            folder, compute_type="int8", inter_threads=cores(), intra_threads=1
+            folder, compute_type="int8", inter_threads=cores() // threads, intra_threads=threads
         )
 
     def translate(self, lines: Sequence[str], settings: DecodeSettings) -> list[str]:
