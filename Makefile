@@ -6,7 +6,7 @@ UV ?= $(or $(shell command -v uv),$(OWN_UV))
 # Without bytecode, every Ray worker would compile torch and transformers at its start.
 INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: setup uv minio demo test lint peers pins gpu-check
+.PHONY: setup uv minio demo test test-slow lint peers pins gpu-check
 
 setup: .venv/installed
 
@@ -35,6 +35,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+test-slow: setup
+	$(BIN)/pytest -m slow
 
 peers: setup uv
 	$(INSTALL) --quiet --editable ".[peers]"

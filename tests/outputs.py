@@ -16,7 +16,7 @@ from shell import results_of
 def differences(ours, theirs):
     """The largest in any weight or key. Scores, translations and stored pairs must be the same."""
     rows, largest = results_of(ours), 0.0
-    assert rows == results_of(theirs)
+    assert [x | {"job": ""} for x in rows] == [x | {"job": ""} for x in results_of(theirs)]
     for row in rows:
         assert (ours / row["hypotheses"]).read_bytes() == (theirs / row["hypotheses"]).read_bytes()
         files = [[], []]

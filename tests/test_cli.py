@@ -164,6 +164,7 @@ def test_a_bad_job_fails_with_its_cause(model_folder, tmp_path, override, messag
         command("run", *job, "domains=[fine]", f"output={tmp_path / 'out'}", override)
 
 
+@pytest.mark.slow
 def test_more_workers_than_the_cluster_has_are_refused(model_folder, tmp_path):
     job = [ROOT / "jobs/scd.yaml", f"model={model_folder('t5')}", "train.batches_per_step=5000"]
     done = adaptmt("run", *job, "resources.workers=5000", cwd=tmp_path, ok=False)

@@ -81,6 +81,7 @@ def test_the_readmes_submit_line_trains_on_the_gpu_nodes_from_s3_and_outlives_on
     assert b"pid=" in stored and os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in stored
 
 
+@pytest.mark.slow
 def test_iter_knn_joins_by_address_writes_to_s3_and_outlives_a_node(
     cluster, bucket, model_folder, tmp_path
 ):
@@ -105,6 +106,7 @@ def test_iter_knn_joins_by_address_writes_to_s3_and_outlives_a_node(
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "team.db"]
 
 
+@pytest.mark.slow
 def test_a_submitted_sweep_leaves_its_winner_in_the_shared_folder(cluster, model_folder):
     (cluster.home / "space.yaml").write_text("decode.length_penalty: [1, 2]")
     submit = ["job", "submit", "--working-dir=.", "--runtime-env=jobs/runtime-env.yaml", "--"]
@@ -117,6 +119,7 @@ def test_a_submitted_sweep_leaves_its_winner_in_the_shared_folder(cluster, model
     assert best["decode"]["length_penalty"] in (1, 2)
 
 
+@pytest.mark.slow
 def test_a_stopped_job_has_shown_its_progress_and_says_how_to_go_on(
     cluster, model_folder, tmp_path
 ):
@@ -153,6 +156,7 @@ def test_an_output_that_the_nodes_do_not_see_is_refused_before_any_work(
         assert not [each for each in keys_in(private, "s3://private") if "translation" in each]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_cannot_be_used_fails_the_job_and_the_doctor_names_its_nodes(
     cluster, model_folder, tmp_path
 ):
@@ -168,6 +172,7 @@ def test_a_gpu_that_cannot_be_used_fails_the_job_and_the_doctor_names_its_nodes(
     assert examined.stdout.count("FAILED  device") == examined.stdout.count("FAILED") == 2
 
 
+@pytest.mark.slow
 def test_the_ray_services_config_serves_from_s3_on_other_nodes(
     cluster, s3, bucket, model_folder, tmp_path
 ):

@@ -150,6 +150,7 @@ def test_a_loaded_translator_forks_and_works_in_a_users_pool(model_folder, index
 
 
 @forks
+@pytest.mark.slow
 def test_translate_forks_while_it_shows_its_progress(model_folder, tmp_path):
     (tmp_path / "in").write_text("".join(f"{line} {SOURCES[0]}\n" for line in SOURCES))
     options = ["--model", model_folder("t5"), "--src=en", "--tgt=de", "--beam=32"]

@@ -53,6 +53,7 @@ def test_it_trains_and_is_reported_without_its_file(job, file):
     assert "rehearse" in (done.output / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_two_workers_without_the_file_stop_where_one_does(job, file, tmp_path, monkeypatch):
     keys = [
         "train={steps: null, batches_per_step: 3, patience: 1}",

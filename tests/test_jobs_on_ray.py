@@ -206,6 +206,7 @@ def test_translate_reproduces_a_row_even_after_the_output_has_moved(job, tmp_pat
         assert printed == (moved / row["hypotheses"]).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_workers_that_keep_dying_end_the_job(model_folder, tmp_path):
     settings = [f"model={model_folder('flan-t5')}", *SETTINGS, "methods=[base]"]
     demo = [*shell.ADAPTMT, "demo", *settings, "resources.workers=1", f"output={tmp_path}/output"]

@@ -90,6 +90,7 @@ def test_a_dry_run_plans_the_stages_of_the_table(stand_ins, name):
 
 
 @pytest.mark.parametrize("name", STAGES)
+@pytest.mark.slow
 def test_the_table_is_filled(stand_ins, name):
     """The long tables repeat one pattern over many orders, of which this runs the last."""
     job = load_job(PAPER / f"scd_{name}.yaml")
@@ -127,6 +128,7 @@ def test_each_direction_is_trained_replayed_and_scored_with_its_own_tags(stand_i
 
 
 @pytest.mark.parametrize("name", ["table1_en_de", "table1_de_en", "table2", "figure3"])
+@pytest.mark.slow
 def test_the_iter_knn_table_is_filled(stand_ins, model_folder, name):
     job, model = load_job(PAPER / f"iter_knn_{name}.yaml"), model_folder("mbart")
     assert (job.knn.rounds, len(job.seeds), job.knn.patience) == (5, 5, None)

@@ -36,6 +36,12 @@ from tiny_models import PAIRS
 
 DOMAINS = {"<script>": "recipes", "=1+1": "football", "%_&<b>x": "tenancy"}
 MARKUP = "=1+1 </script><script>alert(1)</script><img src=x onerror=alert(2)> %_&"
+NARROW_TITLES_ARE_APART = """() => [...document.querySelectorAll(".wide .chart")].every(chart => {
+    const titles = [...chart.querySelectorAll(".annotation-text")];
+    const boxes = titles.map(each => each.getBoundingClientRect());
+    return chart.querySelector("svg").clientWidth < 600 && boxes.length > 1
+        && boxes.slice(1).every((box, n) => box.top != boxes[n].top || box.left > boxes[n].right);
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -96,13 +102,24 @@ def test_the_page_draws_every_chart_alone_and_shows_markup_as_text(job, tmp_path
         assert MARKUP in page.locator("dd").first.inner_text()
 
         heat_map = page.locator("#section-3 .chart").first
-        heat_map.locator(".updatemenu-header").click()
-        heat_map.locator(".updatemenu-dropdown-button").last.click()
+        page.get_by_label("Order of finetune").first.press("End")
         order = table(job.output, "orders")[-1]["order"].lstrip("'").split(" > ")
         heat_map.locator(".ytick", has_text=f"3. {order[-1]}").wait_for()
         scores = {(x["stage"], x["domain"]): x["bleu"] for x in job.rows if x["order"] == order}
         expected = [f"{scores[stage, name]:.1f}" for stage in (1, 2, 3) for name in order]
         assert heat_map.locator(".heatmap-label").all_text_contents()[3:] == expected
+        heading = f"finetune: {' > '.join(order)}"
+        assert page.locator("summary:visible", has_text="finetune").all_inner_texts() == [heading]
+
+        heat_map.hover()
+        with page.expect_download() as saved:
+            heat_map.get_by_role("button", name="Save as SVG").click()
+        assert saved.value.suggested_filename.startswith("finetune-")
+        assert heading in Cells(saved.value.path().read_text("utf-8")).text
+
+        page.set_viewport_size({"width": 380, "height": 800})
+        page.wait_for_function("() => document.body.scrollWidth <= 380")
+        page.wait_for_function(NARROW_TITLES_ARE_APART)
         assert page.problems == []
 
 

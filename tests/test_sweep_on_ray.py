@@ -16,6 +16,7 @@ from adaptmt.runs.job_file import load_job
 from shell import ADAPTMT, ROOT, adaptmt, results_of
 
 # The last alpha makes the loss infinite, so that trial fails in a training worker.
+pytestmark = pytest.mark.slow
 SPACE = ["--space", ROOT / "tune_spaces/alpha_beta.yaml", "scd.alpha=[1,9,1e39]", "scd.beta=0"]
 
 
@@ -28,7 +29,7 @@ def sweep(model_folder, tmp_path_factory):
     output = tmp_path_factory.mktemp("sweep") / "out"
     job = [f"model={model_folder('flan-t5')}", f"output={output}", "domains=[recipes,football]"]
     command = ["sweep", ROOT / "jobs/scd.yaml", *in_process.QUICK, *SPACE, *job, "sweep.rungs=0"]
-    command += ["resources.workers=2", "decode.max_length_ratio=1"]
+    command += ["resources.workers=2", "methods=[base,scd]", "decode.max_length_ratio=1"]
     with shell.background(*ADAPTMT, *command, log=output.with_name("log")) as process:
         shell.wait_for(lambda: manifests(output) or process.poll() is not None)
         family = shell.family_of(process)
@@ -48,16 +49,20 @@ def test_it_continues_after_ctrl_c_and_outlives_a_failed_trial(sweep):
     assert [each["status"] for each in sweep.trials] == ["finished", "finished", "failed"]
     assert re.search(r"alpha=1e\+39 -> failed: scd .*: the loss is not finite", sweep.done.stderr)
     kinds = Counter(path.parent.name.partition("-")[0] for path in manifests(sweep.output))
-    assert (kinds["stage"], kinds["teacher"]) == (1 + 2, 2)  # its examples, and its cache
+    # The winner learns from all of dev again. A teacher has its examples, and its cache.
+    assert (kinds["stage"], kinds["teacher"]) == (1 + 2 + 1, 2 + 2)
     assert [each.name[:10] for each in sweep.output.glob("jobs/*")] == ["alpha_beta"]
 
 
-def test_the_winner_alone_is_scored_on_test_and_best_yaml_runs_as_it_is(sweep, monkeypatch):
+def test_the_winner_and_its_baseline_alone_are_scored_on_test_and_best_yaml_runs_as_it_is(
+    sweep, monkeypatch
+):
     best = max(sweep.trials[:2], key=lambda each: each["objective"])
     assert load_job(sweep.output / "best.yaml").scd.alpha == best["settings"]["scd.alpha"]
     labels = [json.loads(path.read_bytes())["label"] for path in manifests(sweep.output)]
     rows = results_of(sweep.output)
-    assert len(rows) == 4 and {(row["method"], row["split"]) for row in rows} == {("scd", "test")}
+    assert {(row["method"], row["split"]) for row in rows} == {("base", "test"), ("scd", "test")}
+    assert not load_job(sweep.output / "best.yaml").eval.halve_dev
     assert sum(" test" in each for each in labels) == 2 * len(rows)  # a translation and a score
     monkeypatch.delattr("adaptmt.executors.cluster.connect")
     shell.command("run", sweep.output / "best.yaml")

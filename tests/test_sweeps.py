@@ -102,6 +102,22 @@ def test_asha_stops_the_worse_trials_and_shared_steps_are_built_once(start, sear
     assert not list(sweep.store.root.path.rglob("checkpoint.pt"))
 
 
+def test_a_sweep_can_aim_at_ter_charges_no_shared_step_and_doubts_a_near_tie(start):
+    space = "scd.alpha: [0.5, 0.50001]\nsweep: {metric: ter, rungs: 0}"
+    sweep = start(space, *TWO, "variants.mine={method: scd, train.steps: 2}")
+    objectives = sweep.answer([Question(each, None) for each in sweep.design.points()])
+    sweep.conclude()
+    scores = [x.score for x in sweep.design.plan(sweep.design.points()[0]).runs[0].measurements]
+    assert objectives[0] == pytest.approx(
+        100 - sum(sweep.store.summary(x)["ter"] for x in scores) / 2
+    )
+    assert "within noise of trial" in sweep.record.doubt
+    assert sum(x.seconds for x in sweep.record.trials) < sum(map(sweep.store.seconds, sweep.built))
+    final = sweep.design.final_entries(sweep.design.points()[0])
+    assert final["methods"].value == ["base", "scd"] and final["train.steps"].value == 2
+
+
+@pytest.mark.slow
 def test_optuna_continues_after_an_interruption_and_repeats_no_work(start, search):
     space = "train.learning_rate: {min: 1e-4, max: 1e-2, log: true}\nscd.feature: [mean, last]"
     settings = [*TWO, "train.steps=2", "sweep.search=optuna", "sweep.trials=7", "sweep.rungs=0"]
@@ -140,6 +156,7 @@ def test_a_failed_trial_ends_nothing_and_is_tried_again_next_time(start, search)
     assert (len(again.record.ranked), kinds(again)["stage"]) == (3, 1)
 
 
+@pytest.mark.slow
 def test_trials_under_way_leave_every_core_to_the_steps(start, search):
     import ray  # the fixture has set it up by now
 

@@ -397,14 +397,43 @@ def doctor(
 
 
 @app.command()
+def score(
+    hypotheses: Annotated[
+        list[Path], Argument(help="Translations, a segment a line. The first is the baseline.")
+    ],
+    ref: Annotated[list[Path], Option(help="A reference. Repeat it for several.")],
+    tgt: Annotated[str | None, Option(help="Their language, if it has no spaces.")] = None,
+    metric: Annotated[
+        list[str] | None, Option(help="bleu, chrf, chrf++ or ter. By default the first two.")
+    ] = None,
+    encoding: EncodingOption = None,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+) -> None:
+    """Score any translations against references, and test their differences."""
+    from adaptmt.cli.score import score_files
+    from adaptmt.evaluation.scores import USUAL
+
+    files = [[locate(each).fetch() for each in paths] for paths in (hypotheses, ref)]
+    score_files(
+        files[0], files[1], tgt, [each.lower() for each in metric or USUAL], encoding, as_json
+    )
+
+
+@app.command()
 def report(
-    output: OutputArgument,
+    outputs: Annotated[
+        list[Path], Argument(metavar="OUTPUT...", help="Several are compared with the first.")
+    ],
     job: Annotated[str | None, Option(help="Only this job, as `adaptmt list` names it.")] = None,
 ) -> None:
-    """Write OUTPUT/report.html, and its tables as CSV, Markdown and LaTeX."""
-    from adaptmt.cli.report import report
+    """Write OUTPUT/report.html, and its tables as CSV, Markdown and LaTeX. Or compare outputs."""
+    from adaptmt.cli.report import compare, report
 
-    report(locate(output), job)
+    first, *others = map(locate, outputs)
+    for each in others:
+        compare(first, each, job)
+    if not others:
+        report(first, job)
 
 
 @app.command("list")

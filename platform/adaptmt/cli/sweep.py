@@ -18,7 +18,7 @@ from adaptmt.runs.submitted import lasting
 from adaptmt.storage.location import Location
 from adaptmt.sweeps.design import Design
 from adaptmt.sweeps.sweep import Sweep
-from adaptmt.sweeps.trials import BEST, SWEEPS, Record, Trial
+from adaptmt.sweeps.trials import BEST, METRICS, SWEEPS, Record, Trial
 from adaptmt.tracking.runs import MlflowRuns
 from adaptmt.tracking.trials import log_trials
 from adaptmt.workflow.artifacts import ArtifactStore
@@ -90,8 +90,10 @@ def _write_best(design: Design, record: Record, workers: Workers) -> Location:
             f"The details are in {workers.log}."
         )
     best, output = record.ranked[0], workers.store.output
-    comment = f"The best trial of a sweep, with a dev {record.metric} of {best.objective:.2f}."
-    settings = {key: x.value for key, x in design.entries(best.point | best.chosen).items()}
+    comment = (
+        f"The best trial of a sweep, with {best.objective:.2f} {METRICS[record.metric]} on dev."
+    )
+    settings = {key: x.value for key, x in design.final_entries(best.point | best.chosen).items()}
     for file in (record.folder(output) / BEST, output / BEST):
         write_job(file.local, settings, comment)
         file.upload()

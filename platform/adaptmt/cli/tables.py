@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 from rich.filesize import decimal
 
 from adaptmt.cli.console import print_table
+from adaptmt.evaluation.scores import TITLES, field_of
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.runs.outcomes import Outcome, by_domain, mean_over_domains, outcomes_in
 from adaptmt.runs.plan import Plan
@@ -20,7 +21,7 @@ from adaptmt.workflow.step import Step
 
 MOST_TRIALS = 10
 HEADINGS = {
-    "bleu": "mean BLEU",
+    **{field_of(name): f"mean {title}" for name, title in TITLES.items() if name != "chrf"},
     "retention": "retention",
     "backward_transfer": "backward transfer",
     "forward_transfer": "forward transfer",
@@ -124,6 +125,8 @@ def print_trials(record: Record) -> None:
     title = f"The best trials, by dev {METRICS[record.metric]}"
     print_table(title, ["trial", *record.keys], [*domains, "objective"], rows)
     print(f"Trials: {record.tally}")
+    if record.doubt:
+        print(record.doubt)
 
 
 def _stage_of(outcome: Outcome, stage: int) -> str:

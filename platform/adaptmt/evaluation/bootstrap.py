@@ -5,12 +5,16 @@ It draws the resamples that sacreBLEU draws, so on one test set it gives sacreBL
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU
 
+from adaptmt.evaluation.scores import metric_named
+
 SAMPLES, SEED = 1000, 12345
+SIGNIFICANT = 0.05
 ORDERS = 4  # of n-grams
 
 Resampled = NDArray[np.float64]  # a score on the test set as it is, and then on each resample
@@ -19,20 +23,28 @@ Resampled = NDArray[np.float64]  # a score on the test set as it is, and then on
 class Bootstrap:
     """Every system gets the same resamples of a test set, so their differences are paired."""
 
-    def __init__(self, references: Sequence[str], tokenizer: str) -> None:
-        self._references, count = references, len(references)
-        self._bleu = BLEU(tokenize=tokenizer, force=True, effective_order=True)
+    def __init__(
+        self,
+        references: Sequence[str],
+        tokenizer: str,
+        metric: str = "bleu",
+        more_references: Sequence[Sequence[str]] = (),
+    ) -> None:
+        self._references, count = [*zip(references, *more_references, strict=True)], len(references)
+        self._metric: Any = metric_named(metric, tokenizer)
         self._statistics = cache(self._count)  # systems agree on many lines
         drawn = np.random.default_rng(SEED).choice(count, (SAMPLES, count))
         self.weights = np.array([np.ones(count), *(np.bincount(x, minlength=count) for x in drawn)])
 
     def resampled(self, hypotheses: Sequence[str]) -> Resampled:
         pairs = zip(hypotheses, self._references, strict=True)
-        return _bleu(self.weights @ np.array([self._statistics(*pair) for pair in pairs]))
+        sums = self.weights @ np.array([self._statistics(*pair) for pair in pairs])
+        if isinstance(self._metric, BLEU):
+            return _bleu(sums)
+        return np.array([self._metric._compute_score_from_stats(x).score for x in sums.tolist()])
 
-    def _count(self, hypothesis: str, reference: str) -> list[int]:
-        found = self._bleu.sentence_score(hypothesis, [reference])
-        return [found.sys_len, found.ref_len, *found.counts, *found.totals]
+    def _count(self, hypothesis: str, references: tuple[str, ...]) -> list[float]:
+        return self._metric._extract_corpus_statistics([hypothesis], [[x] for x in references])[0]
 
 
 def interval(scores: Resampled) -> tuple[float, float]:

@@ -21,7 +21,8 @@ class JobScores:
         )
         self.split = "test" if any(row["split"] == "test" for row in rows) else "dev"
         self.rows = [row for row in rows if row["split"] == self.split]
-        self.outcomes = sorted(outcomes_in(self.rows), key=lambda each: -each.bleu)
+        self.in_the_jobs_order = outcomes_in(self.rows)
+        self.outcomes = sorted(self.in_the_jobs_order, key=lambda each: -each.bleu)
         self.resampler = Resampler(output)
         self._measures = defaultdict[tuple[object, ...], dict[str, float]](dict)
         for row in summary:

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from adaptmt.evaluation.bootstrap import interval
+from adaptmt.evaluation.bootstrap import SIGNIFICANT, interval
+from adaptmt.evaluation.scores import USUAL
 from adaptmt.report.job_scores import JobScores
+from adaptmt.report.paper import methods_table
 from adaptmt.report.section import Chart, Section, colour_of, figure, label, named_ticks
 from adaptmt.report.tables import Number, Table, number
-from adaptmt.runs.outcomes import by_domain, mean_over_domains
+from adaptmt.runs.outcomes import by_domain, mean_over_domains, metrics_in
 from adaptmt.runs.records import Row
 
-SIGNIFICANT = 0.05
+Gains = dict[str, tuple[float, float | None]]  # each method's on the baseline, with its p
 
 
 @dataclass
@@ -36,12 +38,15 @@ class _Method:
 def section(job: JobScores) -> Section:
     methods = sorted((_method(job, name) for name in job.methods), key=lambda each: -each.bleu)
     text = (
-        "Mean BLEU over the domains at the end, and over a method's orders and seeds. Bars are 95% "
-        "intervals from 1,000 resamples of the sentences. They can overlap where the paired test "
-        "in the table is clear."
+        "Mean BLEU over the domains at the end, and over a method's orders and seeds. A bar spans "
+        "the 95% intervals of all those runs, from 1,000 resamples of the sentences. Bars can "
+        "overlap where the paired test in the table is clear."
     )
     charts = [_ranking(job, methods), *_costs(job, methods)] if len(methods) > 1 else []
-    return Section("Methods", text, _finding(job, methods), charts, _table(job, methods))
+    baseline = next((each for each in methods if each.name == job.baseline), None)
+    gains = {x.name: _gain(job, x, baseline) for x in methods if baseline and x is not baseline}
+    table, against = _table(job, methods, gains), _against_the_baseline(job, gains)
+    return Section("Methods", text, _finding(job, methods), charts, table, more_findings=against)
 
 
 def _method(job: JobScores, name: str) -> _Method:
@@ -50,7 +55,15 @@ def _method(job: JobScores, name: str) -> _Method:
     general = [row["bleu"] for each in outcomes for row in each.kept if row["general"]]
     measures = list(map(job.measures, outcomes))
     common = {key: fmean(x[key] for x in measures) for key in set.intersection(*map(set, measures))}
-    bounds = interval(job.resampler.mean(finals))
+    runs = (run for each in outcomes for run in each.by_seed.values())
+    lows, highs = zip(
+        *(
+            interval(job.resampler.mean(x for x in y.finals if x["domain"] in job.domains))
+            for y in runs
+        ),
+        strict=True,
+    )
+    bounds = min(lows), max(highs)  # pooling the runs would look surer than any of them is
     return _Method(name, finals, bounds, fmean(general) if general else None, common)
 
 
@@ -75,6 +88,19 @@ def _finding(job: JobScores, methods: list[_Method]) -> str:
     doubt = "" if p_value and p_value < SIGNIFICANT else ", which may be chance"
     lead = f"It leads {others[0].name} by {gain:.1f}{test}{doubt}."
     return f"{best.name} is the best method, with {score}. {lead}"
+
+
+def _against_the_baseline(job: JobScores, gains: Gains) -> list[str]:
+    texts = {row["references"]: row for row in job.rows if row["domain"] in job.domains}
+    lines = sum(len(job.resampler.lines(row, "references")) for row in texts.values())
+    found = []
+    for name, (gain, p_value) in gains.items():
+        side = "above" if gain >= 0 else "below"
+        sentence = f"{name} is {abs(gain):.1f} {side} {job.baseline} on {lines:,} {job.split} lines"
+        largest = "at most " if len(job.of(name)) > 1 or len(job.of(name)[0].by_seed) > 1 else "= "
+        sentence += f" (p {largest}{p_value:.3f})" if p_value else ""
+        found.append(sentence + ("." if (p_value or 1) < SIGNIFICANT else ", which may be chance."))
+    return found
 
 
 def _error_bars(method: _Method) -> dict[str, object]:
@@ -116,12 +142,11 @@ def _costs(job: JobScores, methods: list[_Method]) -> list[Chart]:
     return [Chart("Quality against compute", chart)]
 
 
-def _table(job: JobScores, methods: list[_Method]) -> Table:
-    baseline = next((each for each in methods if each.name == job.baseline), None)
-    gains = {x.name: _gain(job, x, baseline) for x in methods if baseline and x is not baseline}
+def _table(job: JobScores, methods: list[_Method], gains: Gains) -> Table:
+    more = {k: x for k, x in metrics_in(job.rows).items() if k not in USUAL}
     columns = ["method", "mean BLEU", "95% low", "95% high"]
     columns += [f"gain on {job.baseline}", "p", *job.domains]
-    columns += ["general text", "forgetting", "retention", "worker minutes"]
+    columns += [*more.values(), "general text", "forgetting", "retention", "worker minutes"]
     rows = [
         [
             each.name,
@@ -129,6 +154,7 @@ def _table(job: JobScores, methods: list[_Method]) -> Table:
             *map(number, each.bounds),
             *map(number, gains.get(each.name, [None] * 2), ("z.2f", ".3f"), strict=True),
             *(number(by_domain(each.finals).get(domain)) for domain in job.domains),
+            *(number(mean_over_domains(each.finals, metric)) for metric in more),
             number(each.general),
             number(each.measures.get("forgetting")),
             number(each.measures.get("retention"), "z.0%"),
@@ -136,4 +162,5 @@ def _table(job: JobScores, methods: list[_Method]) -> Table:
         ]
         for each in methods
     ]
-    return Table("methods", columns, rows)
+    p_values = {name: p_value for name, (_, p_value) in gains.items()}
+    return Table("methods", columns, rows, methods_table(job, p_values))

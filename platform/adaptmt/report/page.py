@@ -72,7 +72,13 @@ def _labelled(section: Section, job: JobRecord) -> Section:
     """Set a section of an earlier job apart from those of the newest."""
     table = section.table and replace(section.table, name=f"{section.table.name}-{job.title}")
     finding = section.finding and f"In the earlier job {job.title}: {section.finding}"
-    return replace(section, title=f"{section.title} ({job.title})", finding=finding, table=table)
+    return replace(
+        section,
+        title=f"{section.title} ({job.title})",
+        finding=finding,
+        table=table,
+        more_findings=[],
+    )
 
 
 def _jobs(jobs: list[JobRecord]) -> Section:

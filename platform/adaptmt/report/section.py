@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +29,9 @@ class Chart(NamedTuple):
     caption: str
     figure: go.Figure
     is_wide: bool = False
+    # A menu: each entry's text, with the arguments of `Plotly.update` and a heading of sentences.
+    choices: Mapping[str, tuple[list[Any], str]] = {}
+    chosen: str = ""
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Section:
     table: Table | None = None
     is_table_shown: bool = True  # or only offered as files
     cases: dict[str, list[Any]] = field(default_factory=dict)  # sentences, under headings
+    hidden: set[str] = field(default_factory=set)  # headings that wait for a chart's menu
+    more_findings: list[str] = field(default_factory=list)
 
 
 def label(text: object) -> str:

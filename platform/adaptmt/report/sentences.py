@@ -17,6 +17,7 @@ from adaptmt.runs.records import Row
 CASES = 3  # that got worse, and as many that got better, for each method
 FULL_LENGTH = 60  # characters. Shorter ones count for less, or single words would fill the list
 MOST_OTHERS = 4
+ORDERS_AT_EACH_END = 12  # scoring the sentences of an order takes seconds
 
 Marked = list[tuple[str, bool]]  # runs of words, and whether the other version lacks each
 
@@ -53,14 +54,15 @@ class _Change(NamedTuple):
 def section(job: JobScores) -> Section | None:
     metric = CHRF()
     chrf = cache(lambda text, reference: metric.sentence_score(text, [reference]).score)
-    cases = {}
-    best = [job.of(method)[0] for method in job.methods]
-    for outcome in sorted(best, key=lambda each: not each.traits.is_sequential):
-        if found := _cases(job, outcome, chrf):
-            cases[
-                outcome.method + (f": {outcome.title}" if outcome.traits.is_sequential else "")
-            ] = found
-    if not cases:
+    cases, hidden = {}, set()
+    for method in sorted(job.methods, key=lambda each: each not in job.sequences):
+        outcomes = job.sequences.get(method) or job.of(method)[:1]
+        for rank, outcome in enumerate(outcomes):
+            is_listed = min(rank, len(outcomes) - 1 - rank) < ORDERS_AT_EACH_END
+            if (found := _cases(job, outcome, chrf) if is_listed else []) or outcomes[1:]:
+                cases[heading_of(outcome)] = found
+            hidden |= {heading_of(outcome)} if rank else set()
+    if not any(cases.values()):
         return None
     columns = ["method", "domain", "step", "chrF change", "source", "reference", "before", "after"]
     rows: list[list[Cell]] = [
@@ -74,14 +76,18 @@ def section(job: JobScores) -> Section | None:
             x.before,
             x.after,
         ]
-        for found in cases.values()
+        for heading, found in cases.items()
         for x in found
+        if heading not in hidden
     ]
-    text = "The largest losses and gains in sentence chrF, on each method's best order."
-    table = Table("sentences", columns, rows)
-    return Section(
-        "Sentences that changed most", text, table=table, is_table_shown=False, cases=cases
-    )
+    text = "The largest losses and gains in sentence chrF, on each method's best order, or on "
+    text += f"the one chosen in a heat map if that is among the {ORDERS_AT_EACH_END} best or worst."
+    table, title = Table("sentences", columns, rows, ""), "Sentences that changed most"
+    return Section(title, text, table=table, is_table_shown=False, cases=cases, hidden=hidden)
+
+
+def heading_of(outcome: Outcome) -> str:
+    return outcome.method + (f": {outcome.title}" if outcome.traits.is_sequential else "")
 
 
 def _cases(job: JobScores, outcome: Outcome, chrf: Callable[[str, str], float]) -> list[Case]:

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from adaptmt.report.job_scores import JobScores, old_and_new
+from adaptmt.report.paper import stage_tables
 from adaptmt.report.section import (
     GREY,
     Chart,
@@ -16,8 +17,9 @@ from adaptmt.report.section import (
     named_ticks,
     panels,
 )
+from adaptmt.report.sentences import heading_of
 from adaptmt.report.tables import Number, Table
-from adaptmt.runs.outcomes import Outcome, by_domain
+from adaptmt.runs.outcomes import Outcome, by_domain, metrics_in
 
 MOST_LABELLED = 18
 MOST_ROWS_SHOWN = 500
@@ -35,7 +37,7 @@ def heat_maps(job: JobScores) -> Section | None:
     limit = max(map(abs, changes))
     start = "the base model" if job.base else "the first row"
     text = f"BLEU of each domain after each stage. Colour is the change from {start}, and bold "
-    text += "marks the domain just learnt."
+    text += "marks the domain just learnt. A menu ranks the orders, and chooses their sentences."
     charts = [_heat_map(job.sequences[name], each, limit) for name, each in grids.items()]
     (name, orders), *other_methods = grids.items()
     if len(orders) > 1 and not other_methods:  # there is room for the worst order beside the best
@@ -69,28 +71,24 @@ def _by_stage(outcome: Outcome) -> dict[int, dict[str, float]]:
 def _heat_map(
     outcomes: list[Outcome], grids: list[dict[str, Any]], limit: float, shown: int = 0
 ) -> Chart:
-    first, menu = grids[shown], 45 * (len(outcomes) > 1)
+    first = grids[shown]
     cells = heat(first["z"], limit, "change in BLEU").update(text=first["text"])
-    chart = figure(y="after stage", height=110 + menu + 38 * len(first["z"])).add_trace(cells)
+    chart = figure(y="after stage", height=110 + 38 * len(first["z"])).add_trace(cells)
     chart.update_xaxes(first["x"], showgrid=False)
     chart.update_yaxes(first["y"], autorange="reversed", showgrid=False)
-    if not menu:
-        return Chart(f"{outcomes[0].method}: {outcomes[0].title}", chart)
-    buttons = [
-        {
-            "label": f"{rank}. {label(outcome.title)}",
-            "method": "update",
-            "args": [
+    if len(outcomes) == 1:
+        return Chart(heading_of(outcomes[0]), chart)
+    choices = {
+        f"{rank}. {outcome.title}": (
+            [
                 {"z": [grid["z"]], "text": [grid["text"]]},
                 {f"{x}axis.{key}": ticks for x in "xy" for key, ticks in grid[x].items()},
             ],
-        }
+            heading_of(outcome),
+        )
         for rank, (outcome, grid) in enumerate(zip(outcomes, grids, strict=True), 1)
-    ]
-    place = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "bottom", "pad": {"b": 8}}
-    menus = [{"buttons": buttons, "active": shown, "bgcolor": "white"} | place]
-    chart.update_layout(updatemenus=menus, margin_t=50)
-    return Chart(f"{outcomes[0].method}: choose an order, by rank", chart)
+    }
+    return Chart(outcomes[0].method, chart, choices=choices, chosen=[*choices][shown])
 
 
 def forgetting(job: JobScores) -> Section | None:
@@ -206,7 +204,7 @@ def rounds(job: JobScores) -> Section | None:
 
 
 def every_score(job: JobScores) -> Section:
-    columns = ["method", "order", "seed", "stage", "domain", "BLEU", "chrF"]
+    columns = ["method", "order", "seed", "stage", "domain", *metrics_in(job.rows).values()]
     rows = [
         [
             row["method"],
@@ -214,10 +212,9 @@ def every_score(job: JobScores) -> Section:
             Number(row["seed"], "d"),
             Number(row["stage"], "d"),
             row["domain"],
-            Number(row["bleu"]),
-            Number(row["chrf"]),
+            *(Number(row[each]) for each in metrics_in(job.rows)),
         ]
         for row in job.rows
     ]
-    table = Table("scores", columns, rows)
+    table = Table("scores", columns, rows, stage_tables(job))
     return Section("Every score", table=table, is_table_shown=len(rows) <= MOST_ROWS_SHOWN)

@@ -29,6 +29,7 @@ def section(record: Record, name: str) -> Section:
             f"The sweep {record.name} {verb} {ranked[0].description}, with "
             f"{ranked[0].objective:.1f} {METRICS[record.metric]} on dev."
         )
+        found.finding = f"{found.finding} {record.doubt}".strip()
         found.charts = _trade_off(record) + _by_key(record)
     return found
 

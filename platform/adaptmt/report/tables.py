@@ -8,20 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from adaptmt.data.formats.formulas import as_text
-
-LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    # After the end of a row, these two would be read as its options.
-    | {"[": "{[}", "*": "{*}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
+from adaptmt.report.latex import escaped, tabular
 
 
 class Number(NamedTuple):
@@ -46,6 +33,7 @@ class Table:
     name: str  # of its files
     columns: list[str]
     rows: list[list[Cell]]
+    for_a_paper: str | None = None  # LaTeX in place of all its cells. If empty, there is none
 
     def __post_init__(self) -> None:
         used = [n for n in range(len(self.columns)) if any(row[n] for row in self.rows)]
@@ -63,12 +51,12 @@ class Table:
 
     @property
     def files(self) -> dict[str, bytes]:
+        latex = self.latex() if self.for_a_paper is None else self.for_a_paper
         return {
             # Without the byte-order mark, Excel garbles all but ASCII.
             f"{self.name}.csv": self.csv().encode("utf-8-sig"),
             f"{self.name}.md": self.markdown().encode(),
-            f"{self.name}.tex": self.latex().encode(),
-        }
+        } | ({f"{self.name}.tex": latex.encode()} if latex else {})
 
     def csv(self) -> str:
         def value(cell: Cell) -> str | float | None:
@@ -83,23 +71,17 @@ class Table:
         return text.getvalue()
 
     def markdown(self) -> str:
-        def escaped(text: str) -> str:
+        def inert(text: str) -> str:
             return (
                 re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", text)
                 .replace("&", "&amp;")
                 .replace("<", "&lt;")
             )
 
-        head, *body = ([escaped(cell) for cell in row] for row in self.texts)
+        head, *body = ([inert(cell) for cell in row] for row in self.texts)
         rule = ["--:" if each else "---" for each in self.is_numeric]
         return "".join(f"| {' | '.join(row)} |\n" for row in [head, rule, *body])
 
     def latex(self) -> str:
-        head, *body = (" & ".join(x.translate(LATEX) for x in row) + r" \\" for row in self.texts)
-        widths = [max(map(len, column)) for column in zip(*self.texts, strict=True)]
-        layout = "".join(
-            "r" if is_numeric else "p{3cm}" if width > 60 else "l"
-            for is_numeric, width in zip(self.is_numeric, widths, strict=True)
-        )
-        lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{layout}}}", r"\toprule"]
-        return "\n".join([*lines, head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+        head, *body = ([*map(escaped, row)] for row in self.texts)
+        return tabular("".join("r" if each else "l" for each in self.is_numeric), head, body)

@@ -19,6 +19,7 @@ from adaptmt.data.domain import SAMPLE, KeepOut
 from adaptmt.data.user_file import codec_named
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.errors import require, require_positive
+from adaptmt.evaluation.scores import MetricName
 from adaptmt.methods.method import Method
 from adaptmt.methods.registry import METHODS, SECTIONS, method_named
 from adaptmt.methods.shared.knn_settings import KnnSettings
@@ -43,6 +44,7 @@ class EvalSettings:
     limit: int | None = None
     splits: tuple[Split, ...] = ("test",)
     stages: Literal["all", "last"] = "all"
+    metrics: tuple[MetricName, ...] = ()  # beside BLEU and chrF
     baseline: str | None = None  # None is finetune or base, if the job has either
     halve_dev: bool = False  # one half for methods to learn from, and the other to be scored on
     keep_out: KeepOut = "similar"  # what of dev and test no method may learn from

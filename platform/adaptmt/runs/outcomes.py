@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adaptmt.evaluation.bootstrap import Bootstrap, Resampled, p_value
+from adaptmt.evaluation.scores import TITLES, field_of
 from adaptmt.methods.custom import CustomMethod
 from adaptmt.methods.method import Method
 from adaptmt.methods.registry import METHODS
@@ -26,6 +27,11 @@ def by_domain(rows: Iterable[Row], metric: str = "bleu") -> dict[str, float]:
     for row in rows:
         found[row["domain"]].append(row[metric])
     return {domain: fmean(values) for domain, values in found.items()}
+
+
+def metrics_in(rows: Sequence[Row]) -> dict[str, str]:
+    """Return the title of each metric that the rows have, by its field."""
+    return {field_of(k): title for k, title in TITLES.items() if rows and field_of(k) in rows[0]}
 
 
 def mean_over_domains(rows: Iterable[Row], metric: str = "bleu") -> float:

@@ -196,5 +196,6 @@ class _Planner:
             )
             for stage in stages:
                 label = f"{column} {split}, {title} stage {stage}"
-                score = Score.of(schedule.systems[stage].turned(domain), pairs, label, glossary)
+                system = schedule.systems[stage].turned(domain)
+                score = Score.of(system, pairs, label, glossary, job.eval.metrics)
                 yield Measurement(stage, column, split, score, is_general, learnt_at)

@@ -39,10 +39,12 @@ def record_start(name: str, plan: Plan, store: ArtifactStore) -> JobRecord:
 def record_end(record: JobRecord, plan: Plan, store: ArtifactStore) -> tuple[list[Row], list[Row]]:
     """Write and return the scores and the summary of a plan that has finished."""
     folder, rows = record.folder(store.output), [x for y in plan.runs for x in rows_of(y, store)]
+    rows = [each | {"job": record.title} for each in rows]
     write_texts(plan.runs, store)
     stored = [(folder / name).fetch() for name in (RESULTS, SUMMARY)]
     is_known = all(map(exists, stored)) and read_json_lines(stored[0]) == rows
     summary = read_json_lines(stored[1]) if is_known else summarise(plan, rows, store)
+    summary = [each | {"job": record.title} for each in summary]
     dropped = dropped_rows(plan.domains, plan.steps, store)
     for name, written in ((DROPPED, dropped), (SUMMARY, summary), (RESULTS, rows)):
         for file in (folder / name, store.output / name):

@@ -6,7 +6,14 @@ from statistics import fmean, stdev
 
 from adaptmt.evaluation.transfer import Progress, retention
 from adaptmt.methods.shared.translation import Translation
-from adaptmt.runs.outcomes import Outcome, Resampler, by_domain, mean_over_domains, outcomes_in
+from adaptmt.runs.outcomes import (
+    Outcome,
+    Resampler,
+    by_domain,
+    mean_over_domains,
+    metrics_in,
+    outcomes_in,
+)
 from adaptmt.runs.plan import Plan
 from adaptmt.runs.records import Row
 from adaptmt.workflow.artifacts import ArtifactStore
@@ -57,7 +64,7 @@ def summarise(plan: Plan, scores: list[Row], store: ArtifactStore) -> list[Row]:
 
 def _scores(outcome: Outcome, base: Outcome | None, joint: Outcome | None) -> Iterator[Measure]:
     domains = by_domain(outcome.finals)
-    for metric in ("bleu", "chrf"):
+    for metric in metrics_in(outcome.rows):
         yield from ((metric, *each) for each in by_domain(outcome.kept, metric).items())
         yield metric, None, mean_over_domains(outcome.finals, metric)
     if base and joint:

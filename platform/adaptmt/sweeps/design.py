@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from adaptmt.errors import AdaptmtError, require
+from adaptmt.evaluation.scores import USUAL
 from adaptmt.runs.domains import domains_of
 from adaptmt.runs.job import Job
 from adaptmt.runs.job_file import JobFile, Setting, job_from, only_method, overridden, plain
@@ -47,6 +48,10 @@ class Design:
         self._entries, self.space, self.settings = load_space(job_file, space_file, overrides)
         self.job = lasting(job_from(self._entries, job_file))
         self.inputs = Inputs.for_output(self.job.output)
+        if (metric := self.settings.metric) not in (*USUAL, *self.job.eval.metrics):
+            listed = ",".join((*self.job.eval.metrics, metric))
+            self._entries = overridden(self._entries, [f"eval.metrics=[{listed}]"])
+        self._halves_dev_itself = "eval.halve_dev" in self._entries
         self._choose_method()
         first = self.space.corners[0]
         each_value = [first | {x.name: place} for x in self.space.axes for place in x.places]
@@ -102,6 +107,22 @@ class Design:
         for axis in self.space.axes:
             if axis.keys != ("methods",):
                 entries = set_to(entries, axis, axis.at(point[axis.name]))
+        return entries
+
+    def final_entries(self, point: Point) -> JobFile:
+        """Return the job that scores a winner on test: with all of dev, and with its baselines."""
+        entries = dict(self.entries(point))
+        if (
+            not self._halves_dev_itself
+            and "dev" not in job_from(entries, self.job_file).eval.splits
+        ):
+            entries.pop("eval.halve_dev", None)
+        (winner,), place = entries["methods"].value, entries["methods"].place
+        is_variant = self.method(point) in self.job.variants  # whose keys a baseline must not get
+        others = [x for x in self.job.methods if x != winner and (x == "base" or not is_variant)]
+        entries["methods"] = Setting([*others, winner], place)
+        if self.job.eval.baseline in others:
+            entries["eval.baseline"] = Setting(self.job.eval.baseline, place)
         return entries
 
     def trial_job(self, point: Point) -> Job:

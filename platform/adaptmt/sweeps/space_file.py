@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from adaptmt.errors import require, require_positive
+from adaptmt.evaluation.scores import MetricName
 from adaptmt.runs.domains import domains_of
 from adaptmt.runs.job_file import (
     MAPPING_KEYS,
@@ -39,7 +40,7 @@ RANGE_ENDS = {"min", "max"}
 class SweepSettings:
     search: Literal["grid", "random", "optuna"] | None = None  # None is a grid, unless of ranges
     trials: int = 20
-    metric: Literal["bleu", "chrf"] = "bleu"
+    metric: MetricName = "bleu"
     domains: tuple[str, ...] | None = None  # None is those seen
     rungs: int = 1
     reduction: int = 3

@@ -1,10 +1,16 @@
 """Scoring trials. They share an artifact store, so what they have in common is built once."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from adaptmt.errors import AdaptmtError
+from adaptmt.evaluation.bootstrap import Bootstrap, Resampled, p_value
+from adaptmt.evaluation.scores import BY_REFERENCE, field_of, tokenizer_for
 from adaptmt.methods.shared.stage import Pause
 from adaptmt.runs.outcomes import by_domain, mean_over_domains
 from adaptmt.runs.run import Run
@@ -36,7 +42,8 @@ class Sweep:
         self.record = design.new_record()
         if exists(path := (self.record.folder(store.output) / RECORD).fetch()):
             self.record = Record.open(path)
-        self._charged: set[str] = set()
+        first, last = ({step.name for step in plan.steps} for plan in design.corner_plans)
+        self._charged = first & last  # what all trials share is charged to none
         self._trials = {self._identity(each.point): each for each in self.record.trials}
         for trial in self.record.trials:
             if trial.status == "failed":  # its cause may have been put right
@@ -93,7 +100,21 @@ class Sweep:
     def conclude(self) -> None:
         """A trial that is still running lost its actor, and the next run takes it up."""
         self.record.is_searched = all(each.status != "running" for each in self.record.trials)
+        best = self.record.ranked[:2]
+        if best[1:] and self.record.metric in BY_REFERENCE:
+            with suppress(FileNotFoundError):  # a trial's steps may have been pruned
+                self.record.p_value = p_value(*map(self._resampled, best))
         self.record.save(self.store.output)
+
+    def _resampled(self, trial: Trial) -> Resampled:
+        """Return a trial's objective on each resample of dev."""
+        plan = self.design.plan(trial.point | trial.chosen).as_far_as_known(self.store)
+        found = defaultdict[str, list[Resampled]](list)
+        for each in (each for run in plan.runs for each in self.design.judged(run)):
+            translation, references = each.score.translation, each.score.references.lines
+            test = Bootstrap(references, tokenizer_for(translation.system.tgt), self.record.metric)
+            found[each.domain].append(test.resampled(translation.lines(self.store)))
+        return np.mean([np.mean(each, 0) for each in found.values()], 0)
 
     def _identity(self, point: Point) -> str:
         return repr(self.design.space.settings(point))
@@ -134,11 +155,13 @@ class Sweep:
             runs = self._part_way(trial, rung)
         judged = [each for run in runs for each in design.judged(run)]
         yield [each.score for each in judged]
-        rows = [{"domain": each.domain} | store.summary(each.score) for each in judged]
-        trial.scores = by_domain(rows, self.record.metric)
+        metric = self.record.metric
+        scores = ((each.domain, store.summary(each.score)[field_of(metric)]) for each in judged)
+        rows = [{"domain": k, metric: 100 - x if metric == "ter" else x} for k, x in scores]
+        trial.scores = by_domain(rows, metric)
         orders = {run.order for run in runs if run.job.method.is_sequential}
         trial.order = list(orders.pop()) if len(orders) == 1 else []
-        objective = mean_over_domains(rows, self.record.metric)
+        objective = mean_over_domains(rows, metric)
         if rung is None:
             trial.objective, trial.status = objective, "finished"
         else:

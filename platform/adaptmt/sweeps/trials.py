@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from adaptmt.evaluation.bootstrap import SIGNIFICANT
+from adaptmt.evaluation.scores import TITLES
 from adaptmt.storage.files import read_manifest, write_json
 from adaptmt.storage.location import Location
 from adaptmt.storage.paths import children, exists
@@ -12,7 +14,7 @@ from adaptmt.sweeps.space import Point, Settings
 
 FORMAT = 1
 SWEEPS, RECORD, BEST = "sweeps", "sweep.json", "best.yaml"
-METRICS = {"bleu": "BLEU", "chrf": "chrF"}
+METRICS = TITLES | {"ter": "100 - TER"}  # a sweep looks for the highest score
 
 
 @dataclass
@@ -27,7 +29,7 @@ class Trial:
     objective: float | None = None  # at the end
     scores: dict[str, float] = field(default_factory=dict)  # by domain, as last scored
     order: list[str] = field(default_factory=list)  # if it learns one order
-    seconds: float = 0.0  # of the steps that no earlier trial had needed
+    seconds: float = 0.0  # of the steps that not all trials share, and no earlier one had needed
     error: str | None = None
 
     @property
@@ -55,6 +57,15 @@ class Record:
     screened: int  # settings of retrieval for each trial, or 0
     is_searched: bool = False
     trials: list[Trial] = field(default_factory=list)
+    p_value: float | None = None  # of the winner against the next trial
+
+    @property
+    def doubt(self) -> str:
+        """A sentence, if the winner is within noise of the next trial."""
+        if self.p_value is None or self.p_value < SIGNIFICANT:
+            return ""
+        first, second = (each.number for each in self.ranked[:2])
+        return f"Trial {first} is within noise of trial {second} (p = {self.p_value:.2f})."
 
     @property
     def ranked(self) -> list[Trial]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from adaptmt.methods.shared.stage import Stage
-from adaptmt.runs.outcomes import mean_over_domains
+from adaptmt.runs.outcomes import mean_over_domains, metrics_in
 from adaptmt.runs.records import Row
 from adaptmt.runs.run import Run
 from adaptmt.runs.summary import PROGRESS_MEASURES
@@ -22,21 +22,24 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^\w\- ]", lambda match: f"_{ord(match[0]):x}_", name)
 
 
+def metric_name(metric: str) -> str:
+    return metric.replace("+", "p")
+
+
 def points_of(run: Run, rows: list[Row], store: ArtifactStore) -> Points:
     """Return scores by stage, losses by training step, and each round's retrieval settings."""
     points: Points = {}
     planned = Counter((x.split, x.stage) for x in run.measurements if not x.is_general)
-    for metric in ("bleu", "chrf"):
+    for metric in metrics_in(rows):
+        name = metric_name(metric)
         for row in rows:
-            points[f"{row['split']}/{metric}/{safe_name(row['domain'])}", row["stage"]] = row[
-                metric
-            ]
+            points[f"{row['split']}/{name}/{safe_name(row['domain'])}", row["stage"]] = row[metric]
         for (split, number), count in planned.items():
             found = [
                 x for x in rows if (x["split"], x["stage"], x["general"]) == (split, number, False)
             ]
             if len(found) == count:
-                points[f"{split}/mean_{metric}", number] = mean_over_domains(found, metric)
+                points[f"{split}/mean_{name}", number] = mean_over_domains(found, metric)
 
     first, previous = 1, None
     for number, system in run.systems.items():

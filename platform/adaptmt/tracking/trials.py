@@ -6,7 +6,7 @@ from adaptmt.runs.job import Job
 from adaptmt.runs.job_file import flat_settings
 from adaptmt.sweeps.trials import Record, Trial, text_of
 from adaptmt.tracking import views
-from adaptmt.tracking.metrics import safe_name
+from adaptmt.tracking.metrics import metric_name, safe_name
 from adaptmt.tracking.runs import MlflowRuns
 from adaptmt.workflow.step import digest
 
@@ -33,7 +33,7 @@ def log_trials(
             if trial.objective is not None:
                 points[views.OBJECTIVE, 0] = trial.objective
                 for domain, score in trial.scores.items():
-                    points[f"trial/{record.metric}/{safe_name(domain)}", 0] = score
+                    points[f"trial/{metric_name(record.metric)}/{safe_name(domain)}", 0] = score
             runs.log_points(run, points)
             if trial.error:
                 runs.client.set_tag(run.info.run_id, "mlflow.note.content", trial.error[:1000])
