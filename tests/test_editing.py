@@ -57,6 +57,14 @@ def test_the_newest_post_edit_wins_to_the_letter_until_it_is_removed(t5, store):
     assert translate(t5, SOURCES[40:41], store) == before
 
 
+def test_single_post_edits_share_shards(t5, store, monkeypatch):
+    monkeypatch.setattr(editing, "MERGED_PAIRS", 3)
+    for pair in PAIRS[:5]:
+        editing.add_pairs(store, t5, [pair])
+    assert [*map(shard.count_pairs, Datastore.open(store).shards)] == [10, 10, 3, 2]
+    assert pairs_in(store)[20:] == PAIRS[:5] and len([*(store / "shards").iterdir()]) == 4
+
+
 def test_a_post_edit_reaches_a_similar_sentence(t5, store):
     line, (source, target) = SOURCES[3].replace(".", "!"), PAIRS[3]
     datastore("add", store, f"--source={source}", f"--target={target}")

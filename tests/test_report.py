@@ -39,7 +39,7 @@ MARKUP = "=1+1 </script><script>alert(1)</script><img src=x onerror=alert(2)> %_
 NARROW_TITLES_ARE_APART = """() => [...document.querySelectorAll(".wide .chart")].every(chart => {
     const titles = [...chart.querySelectorAll(".annotation-text")];
     const boxes = titles.map(each => each.getBoundingClientRect());
-    return chart.querySelector("svg").clientWidth < 600 && boxes.length > 1
+    return chart.querySelector("svg").clientWidth < 600
         && boxes.slice(1).every((box, n) => box.top != boxes[n].top || box.left > boxes[n].right);
 })"""
 

@@ -30,7 +30,7 @@ from adaptmt.storage.files import exclusively, is_draft, remove
 from adaptmt.storage.paths import children
 
 CPU = torch.device("cpu")
-PAIRS_A_SHARD = 4096
+PAIRS_A_SHARD, MERGED_PAIRS = 4096, 256
 PATIENCE_SECONDS = 30  # for another edit, such as a server's, to end
 OUTGROWN = 4  # an index is trained again once it holds this many times the keys it was made for
 # The names that builds and edits give. Anything else in the folder is the user's.
@@ -101,7 +101,15 @@ def _with_shard(
     pairs: Sequence[Pair],
     origin: Origin,
 ) -> Datastore:
-    shard.write(new := _new_path(folder, "shards"), translator, pairs)
+    """A small last shard of the same origin takes them, or each post-edit would slow loading."""
+    tensors, kept = shard.entries(translator, pairs)
+    if datastore.origins[-1:] == (origin,):
+        earlier = shard.read_pairs(last := datastore.shards[-1])
+        if len(earlier) + len(kept) <= MERGED_PAIRS:
+            tensors = {k: torch.cat([shard.read(last, k), x]) for k, x in tensors.items()}
+            kept, nothing = [*earlier, *kept], torch.zeros(len(earlier), dtype=torch.bool)
+            datastore = _with_only(folder, datastore, len(datastore.shards) - 1, nothing)
+    shard.save(new := _new_path(folder, "shards"), tensors, kept)
     if datastore.sources or not datastore.shards:
         Sources.in_shard(new, translator.tokenizer).save(path := _new_path(folder, "sources"))
         datastore = replace(datastore, sources=(*datastore.sources, path))

@@ -22,6 +22,7 @@ from adaptmt.retrieval.editing import PAIRS_A_SHARD, add_pairs, remove_pairs, wi
 from adaptmt.serving.loaded import Loaded
 from adaptmt.serving.package import Package
 from adaptmt.serving.server.batching import Batcher
+from adaptmt.serving.server.heap import keep_the_heap_small
 from adaptmt.serving.server.limits import (
     BATCH_CHARACTERS,
     QUEUED_REQUESTS,
@@ -37,6 +38,7 @@ class Replica:
     """Its methods return a refusal instead of raising it, which Ray would log with its text."""
 
     def __init__(self, package: Package, cores: int, replicas: int) -> None:
+        keep_the_heap_small()
         self._loaded, self._cores = Loaded(_fetched(package), 1 + QUEUED_REQUESTS), cores
         self._idle_cores = min(cores * replicas, os.process_cpu_count() or 1, MAX_THREADS)
         translator, settings = self._loaded.translator, package.decode
