@@ -11,35 +11,28 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from adaptmt.cli import data_commands, datastore_commands
 from adaptmt.cli.console import show_warnings
 from adaptmt.cli.options import (
     SYSTEM_HELP,
     BeamOption,
     DeviceOption,
-    DraftsOption,
     EncodingOption,
     GlossaryOption,
     JobArgument,
     JobOption,
     LengthPenaltyOption,
     MethodOption,
-    ModelOption,
     OrderOption,
-    OutOption,
     OutputArgument,
     OverridesArgument,
     OwnSrcOption,
-    OwnStoreArgument,
     OwnTgtOption,
-    PairsOption,
     PrecisionOption,
     PromptOption,
     RunSeedOption,
-    SrcOption,
     StageOption,
-    StoreArgument,
     StoresOption,
-    TgtOption,
     on_disk,
     setting,
 )
@@ -53,10 +46,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-datastore_app = typer.Typer(help="Datastores for nearest-neighbour translation.")
-app.add_typer(datastore_app, name="datastore", no_args_is_help=True)
-data_app = typer.Typer(help="Check your own data, or get the papers'.")
-app.add_typer(data_app, name="data", no_args_is_help=True)
+app.add_typer(datastore_commands.app, name="datastore", no_args_is_help=True)
+app.add_typer(data_commands.app, name="data", no_args_is_help=True)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -86,11 +77,14 @@ def demo(overrides: OverridesArgument = None) -> None:
 
 
 @app.command()
-def init(folder: Annotated[Path, Argument(callback=on_disk)] = Path()) -> None:
+def init(
+    folder: Annotated[Path, Argument(callback=on_disk)] = Path(),
+    sample: Annotated[bool, Option("--sample", help="Also copy the bundled sample.")] = False,
+) -> None:
     """Copy the starter files into FOLDER/jobs and FOLDER/tune_spaces, replacing none."""
     from adaptmt.cli.starters import init
 
-    init(folder)
+    init(folder, sample)
 
 
 @app.command()
@@ -256,130 +250,6 @@ def export(
     )
     source, package = locate(model), package.with_glossary(glossary)
     print_exported(package, source, out, export(package, source, out, mlflow, register, adapter))
-
-
-@datastore_app.command()
-def build(
-    model: ModelOption,
-    src: SrcOption,
-    tgt: TgtOption,
-    data: Annotated[
-        Path,
-        Option(
-            help="A file of pairs or of target text, or a domain folder, at best with dev pairs. "
-            "Or a datastore, to rebuild it for this model."
-        ),
-    ],
-    out: OutOption,
-    reverse_model: Annotated[
-        str | None, Option(help="Back-translates unlabelled.TGT, which is then the only data.")
-    ] = None,
-    rounds: Annotated[int, Option(help="The most rounds of back-translation.")] = 3,
-    gate: Annotated[bool, Option(help="Without it, one lambda is tuned on dev.")] = True,
-    k: Annotated[int | None, Option(help="Neighbours a token: 32, or 8 without a gate.")] = None,
-    workers: Annotated[int | None, Option(help="By default it follows the cluster.")] = None,
-    encoding: EncodingOption = None,
-    drafts: DraftsOption = False,
-    prompt: PromptOption = None,
-) -> None:
-    """Build a datastore from parallel or monolingual text, and fit its gate."""
-    from adaptmt.cli.build import build
-    from adaptmt.data.domain import Domain
-    from adaptmt.data.remote import fetched_data
-    from adaptmt.methods.shared.knn_settings import KnnSettings
-    from adaptmt.runs.job import Resources
-
-    knn = KnnSettings(gate, k, rounds=rounds, beam=1, data="all")
-    domain = Domain(
-        fetched_data(data), src, tgt, encoding=encoding, all_for_training=True, drafts=drafts
-    )
-    build(model, reverse_model, domain, out, knn, Resources(workers), prompt)
-
-
-@datastore_app.command()
-def add(
-    store: OwnStoreArgument,
-    source: Annotated[str | None, Option(help="A source sentence.")] = None,
-    target: Annotated[str | None, Option(help="Its translation.")] = None,
-    data: PairsOption = None,
-    model: Annotated[str | None, Option(help="Where its model is, if it moved.")] = None,
-    encoding: EncodingOption = None,
-    drafts: DraftsOption = False,
-) -> None:
-    """Add approved translations, such as post-edits."""
-    from adaptmt.cli.datastore import add
-
-    add(store, source, target, data, model, encoding, drafts)
-
-
-@datastore_app.command()
-def remove(
-    store: OwnStoreArgument,
-    source: Annotated[str | None, Option(help="The pairs with this source sentence.")] = None,
-    target: Annotated[str | None, Option(help="The pairs with this translation.")] = None,
-    data: PairsOption = None,
-    origin: Annotated[
-        Path | None, Option(help="All that came from this file, which need not exist any more.")
-    ] = None,
-    encoding: EncodingOption = None,
-) -> None:
-    """Remove pairs, and delete their text from the disk."""
-    from adaptmt.cli.datastore import remove
-
-    remove(store, source, target, data, origin, encoding)
-
-
-@datastore_app.command()
-def info(store: StoreArgument) -> None:
-    """Show a datastore's model, index and origins."""
-    from adaptmt.cli.datastore import info
-
-    info(store)
-
-
-@datastore_app.command()
-def copy(store: StoreArgument, out: OutOption) -> None:
-    """Copy a datastore out of a run, to move or edit it."""
-    from adaptmt.cli.datastore import copy
-
-    copy(store, out)
-
-
-@data_app.command()
-def check(
-    path: Annotated[Path, Argument(help="A file, a domain folder, or a folder of domains.")],
-    src: SrcOption,
-    tgt: TgtOption,
-    dump: Annotated[
-        bool, Option("--dump", help="Write the pairs as they are read, as JSON Lines.")
-    ] = False,
-    model: Annotated[str | None, Option(help="Count what is too long for this model.")] = None,
-    encoding: EncodingOption = None,
-    drafts: DraftsOption = False,
-) -> None:
-    """Report counts, lengths, likely faults, and overlap between splits."""
-    from adaptmt.cli.data import check
-    from adaptmt.data.formats.unit import Sides
-
-    check(path, Sides(src, tgt, drafts=drafts), encoding, model, dump)
-
-
-@data_app.command()
-def fetch(
-    src: SrcOption,
-    tgt: TgtOption,
-    out: Annotated[Path, Option(help="Gets a folder for each domain.", callback=on_disk)],
-    domain: Annotated[
-        list[str] | None, Option(help="it, koran, law, medical or subtitles. All by default.")
-    ] = None,
-    max_pairs: Annotated[int, Option(min=3, help="A larger domain is sampled.")] = 500_000,
-    api: Annotated[str | None, Option(help="The address of a mirror of the OPUS API.")] = None,
-) -> None:
-    """Download the five domains from OPUS, and split them."""
-    from adaptmt.cli.data import fetch
-    from adaptmt.data.formats.unit import Sides
-
-    fetch(Sides(src, tgt), out, domain or [], max_pairs, api)
 
 
 @app.command()

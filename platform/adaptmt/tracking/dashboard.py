@@ -29,7 +29,9 @@ def show(output: Location, port: int) -> None:
     if not server.team_url():
         _require_free(port)
     for view in shown:
-        print(f"{view.name}: {address}{view.link}")
+        has_namesake = [each.name for each in shown].count(view.name) > 1
+        started = f", started {view.started:%Y-%m-%d %H:%M:%S}" * has_namesake
+        print(f"{view.name}{started}: {address}{view.link}")
     if any(view.runs > PAGE for view in shown):
         print(
             f"MLflow loads the best {PAGE} runs. For all, raise 'Runs per request' below the list."

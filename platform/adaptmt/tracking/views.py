@@ -1,6 +1,7 @@
 """Ready-made views. MLflow keeps a shared view as JSON in a tag of the experiment."""
 
 import json
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from mlflow.entities import Run
@@ -16,6 +17,7 @@ ChartConfig = dict[str, Any]
 
 class View(NamedTuple):
     name: str
+    started: datetime
     link: str  # below the server's address
     runs: int
 
@@ -65,7 +67,10 @@ def publish(runs: MlflowRuns, parent: Run) -> View:
     tag = f"mlflow.sharedViewState.{run_id}"
     runs.client.set_experiment_tag(experiment, tag, json.dumps(state))
     options = f"viewStateShareKey={run_id}&compareRunsMode=CHART&workflowType=machine_learning"
-    return View(parent.info.run_name, f"/#/experiments/{experiment}/runs?{options}", len(children))
+    started = datetime.fromtimestamp(parent.info.start_time / 1000)
+    return View(
+        parent.info.run_name, started, f"/#/experiments/{experiment}/runs?{options}", len(children)
+    )
 
 
 def _layout(sections: dict[str, list[ChartConfig]], runs: int) -> dict[str, Any]:
