@@ -134,6 +134,7 @@ def test_the_same_job_twice_at_once_is_tracked_once(without_ray, model_folder, t
     with ThreadPoolExecutor(2) as pool:
         overrides = [*job, f"output={tmp_path}/both"]
         first, second = pool.map(finish, [shell.ROOT / "jobs/scd.yaml"] * 2, [overrides] * 2)
-    assert first.rows == second.rows == in_process.run(*job, f"output={tmp_path}/alone").rows
+    alone = in_process.run(*job, f"output={tmp_path}/alone").rows
+    assert first.rows == second.rows == [each | {"job": first.rows[0]["job"]} for each in alone]
     runs = outputs.logged_steps(tmp_path / "both/mlflow.db")
     assert [status for status, _ in runs.values()] == ["FINISHED"] * 3

@@ -16,11 +16,11 @@ def starters() -> Path:
     return package / "starters" if is_dir(package / "starters") else package.parents[1]
 
 
-def init(folder: Path, with_sample: bool) -> None:
+def init(folder: Path, with_sample: bool = False) -> None:
     originals = [x for name in FOLDERS for x in file_sizes(starters() / name) if x.suffix != ".pyc"]
     copies = {folder / each.relative_to(starters()): each for each in originals}
     if with_sample:
-        copies |= {folder / "sample" / x.relative_to(SAMPLE): x for x in SAMPLE.glob("*/*")}
+        copies |= {folder / "sample" / x.relative_to(SAMPLE): x for x in file_sizes(SAMPLE)}
     missing = [each for each in copies if not exists(each)]
     for copy in missing:
         copy_file(copies[copy], copy)
