@@ -75,6 +75,7 @@ def test_mlflow_has_each_trial_once(sweep):
     runs = client.search_runs(["1"], f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'")
     found = [(x.info.run_name, x.info.status, x.data.metrics.get("trial/objective")) for x in runs]
     assert sorted(found) == [
+        ("base", "FINISHED", None),
         ("trial 1: alpha=1", "FINISHED", sweep.trials[0]["objective"]),
         ("trial 2: alpha=9", "FINISHED", sweep.trials[1]["objective"]),
         ("trial 3: alpha=1e+39", "FAILED", None),

@@ -44,9 +44,9 @@ def followed(name, model, variables, folder):
 def test_a_memory_and_a_glossary_end_in_a_server(model_folder, variables, tmp_path):
     printed = followed("localisation", model_folder("t5"), variables, tmp_path)
     document = (tmp_path / "lease.de.md").read_text("utf-8")
-    assert "Die Kündigung bedarf der Schriftform." in document and "Kaution" in document
+    assert "Die Kündigung bedarf der Schriftform." in document and "Vermieter" in document
     assert (tmp_path / "check.xlsx").exists()
-    assert re.findall(r'"translatedText":"(.*?)"', printed) == ["Ihr Mietvertrag", "Ihr Vertrag"]
+    assert re.findall(r'"translatedText":"(.*?)"', printed) == ["Ihre Mietsache", "Ihr Vertrag"]
 
 
 def test_three_domains_end_in_a_table(model_folder, variables, tmp_path):

@@ -62,7 +62,8 @@ class Mirror:
         if key in self._runs.opened:
             return self._runs.opened[key]
         labels = {"method": run.method, "order": " > ".join(run.order)}
-        name = f"winner: {run.title}" if self._within else run.title
+        has_won = self._within and run.method == self._plan.job.titles[-1]  # after its baselines
+        name = f"winner: {run.title}" if has_won else run.title
         return self._runs.open(key, name, flat_settings(run.job) | labels, parent)
 
     def _update_run(self, run: Run, child: MlflowRun, status: str) -> None:
