@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from unicodedata import normalize
 
 import pytest
 
@@ -44,8 +45,10 @@ def test_scores_and_p_values_are_sacrebleus(files, metric, options):
     assert [row["system"] for row in rows] == ["vendor", "ours"] and "nrefs:2" in str(rows[0])
 
 
-def test_a_file_from_windows_scores_the_same_and_the_table_has_signatures(files):
-    (files / "saved").write_text((files / "ours").read_text("utf-8"), "utf-16", newline="\r\n")
+def test_a_file_saved_another_way_scores_the_same_and_the_table_has_signatures(files):
+    (files / "saved").write_text(
+        normalize("NFD", (files / "ours").read_text("utf-8")), "utf-16", newline="\r\n"
+    )
     clean, saved = scored("ours", "saved", "--ref=ref")
     assert (saved["bleu"], saved["chrf"], saved["bleu_p_value"]) == (
         clean["bleu"],

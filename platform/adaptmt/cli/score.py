@@ -1,9 +1,11 @@
 """`adaptmt score`."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import is_normalized, normalize
 
 from adaptmt.cli.console import print_table
 from adaptmt.data.lines import lines_of
@@ -13,6 +15,8 @@ from adaptmt.evaluation.bootstrap import Bootstrap, p_value
 from adaptmt.evaluation.scores import BY_REFERENCE, score, signature_key, tokenizer_for
 
 UNSPACED = 25  # characters for each space, above which a reference's script must be named
+
+log = logging.getLogger(__name__)
 
 
 def score_files(
@@ -28,6 +32,7 @@ def score_files(
         require(each in BY_REFERENCE, f"--metric {each} is none of {', '.join(BY_REFERENCE)}.")
     texts = {path: [*lines_of(UserFile(path, encoding))] for path in (*references, *systems)}
     _require_aligned(texts)
+    texts = _composed_alike(texts)
     first, *more = (texts[each] for each in references)
     require(
         bool(tgt) or not _is_unspaced(first),
@@ -55,6 +60,17 @@ def _require_aligned(texts: dict[Path, list[str]]) -> None:
         if filled[0] == filled[1]:
             cause = "They differ in their empty lines."
         require(len(lines) == len(wanted), f"{counts} {cause}")
+
+
+def _composed_alike(texts: dict[Path, list[str]]) -> dict[Path, list[str]]:
+    """A file whose accents are all decomposed, as macOS may save it, would match no such word."""
+    whole = {path: "".join(lines) for path, lines in texts.items()}
+    decomposed = [k for k, x in whole.items() if is_normalized("NFD", x) > is_normalized("NFC", x)]
+    if len(decomposed) == len(texts):
+        return texts
+    for path in decomposed:
+        log.warning("%s has decomposed accents, which are composed for scoring.", path)
+    return texts | {path: [normalize("NFC", each) for each in texts[path]] for path in decomposed}
 
 
 def _is_unspaced(lines: Sequence[str]) -> bool:
