@@ -22,7 +22,7 @@ def test_it_fits_rays_schema_and_rays_defaults_add_nothing_open_or_unpinned():
     )
     whole = shell.call(sys.executable, "-c", check, cwd=ROOT).stdout
     assert "'auth_mode': 'token'" in whole and "--dashboard-host=127.0.0.1" in whole
-    assert not re.search(r"0\.0\.0\.0|ray-wheels|nightly|\.dev0", whole)
+    assert not re.search(r"0\.0\.0\.0|latest(?!/ami-id)|nightly|\.dev0", whole)
 
 
 def test_every_dependency_is_pinned_and_reaches_the_nodes():

@@ -44,13 +44,11 @@ def load(
 
     `settings` are `seed` and a job's `decode` keys, such as `beam`.
     """
-    from adaptmt.serving.choosing import chosen_package
+    from adaptmt.serving.choosing import Choice, chosen_package
     from adaptmt.serving.loaded import Loaded
 
-    choice = {"method": method, "order": order, "stage": stage, "run_seed": run_seed, "job": job}
-    return Loaded(
-        chosen_package(model, src, tgt, datastores, glossary, prompt, **choice, **settings)
-    )
+    choice = Choice(method, order, stage, run_seed, job)
+    return Loaded(chosen_package(model, src, tgt, datastores, glossary, prompt, choice, **settings))
 
 
 def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False, adapter: bool = False) -> None:

@@ -160,10 +160,17 @@ def translate(
 ) -> None:
     """Translate a document, such as PO, XLIFF or DOCX, or else plain text, a line for a line."""
     from adaptmt.cli.translate import translate
-    from adaptmt.serving.choosing import Choice, find_package
+    from adaptmt.serving.choosing import Choice, chosen_package
 
     choice = Choice(method, order, stage, run_seed, job)
-    package = find_package(model, src, tgt, datastore or [], choice, prompt).with_settings(
+    package = chosen_package(
+        model,
+        src,
+        tgt,
+        datastore or [],
+        glossary,
+        prompt,
+        choice,
         beam=beam,
         length_penalty=length_penalty,
         max_length_ratio=max_length_ratio,
@@ -173,7 +180,7 @@ def translate(
         precision=precision,
         prune=prune,
     )
-    translate(package.with_glossary(glossary), source, target, review, encoding, explain)
+    translate(package, source, target, review, encoding, explain)
 
 
 @app.command()
@@ -204,13 +211,22 @@ def serve(
     """Serve the LibreTranslate API, and take post-edits."""
     from adaptmt.cli.serve import serve
     from adaptmt.runs.job import Resources
-    from adaptmt.serving.choosing import Choice, find_package
+    from adaptmt.serving.choosing import Choice, chosen_package
 
     choice = Choice(method, order, stage, run_seed, job)
-    package = find_package(model, src, tgt, datastore or [], choice, prompt).with_settings(
-        beam=beam, length_penalty=length_penalty, precision=precision
+    package = chosen_package(
+        model,
+        src,
+        tgt,
+        datastore or [],
+        glossary,
+        prompt,
+        choice,
+        beam=beam,
+        length_penalty=length_penalty,
+        precision=precision,
     )
-    serve(package.with_glossary(glossary), host, port, Resources(replicas, device))
+    serve(package, host, port, Resources(replicas, device))
 
 
 @app.command()
@@ -242,13 +258,22 @@ def export(
 ) -> None:
     """Write a stage as a Hugging Face folder, or with its datastores as an MLflow model."""
     from adaptmt.cli.export import export, print_exported
-    from adaptmt.serving.choosing import Choice, find_package
+    from adaptmt.serving.choosing import Choice, chosen_package
 
     choice = Choice(method, order, stage, run_seed, job)
-    package = find_package(model, src, tgt, datastore or [], choice, prompt).with_settings(
-        beam=beam, length_penalty=length_penalty, precision=precision
+    package = chosen_package(
+        model,
+        src,
+        tgt,
+        datastore or [],
+        glossary,
+        prompt,
+        choice,
+        beam=beam,
+        length_penalty=length_penalty,
+        precision=precision,
     )
-    source, package = locate(model), package.with_glossary(glossary)
+    source = locate(model)
     print_exported(package, source, out, export(package, source, out, mlflow, register, adapter))
 
 

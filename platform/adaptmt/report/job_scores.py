@@ -45,6 +45,13 @@ class JobScores:
     def of(self, method: str) -> list[Outcome]:
         return [each for each in self.outcomes if each.method == method]
 
+    def stages_by_domains(self, outcome: Outcome) -> tuple[dict[int, dict[str, float]], list[str]]:
+        """Return each stage's scores from the base model on, and the domains as they are learnt."""
+        stages = {0: by_domain(self.base.values())} if self.base else {}
+        stages |= {stage: by_domain(rows) for stage, rows in outcome.by_stage.items()}
+        never = len(outcome.order) + 1
+        return stages, sorted(stages[max(stages)], key=lambda x: outcome.learns(x) or never)
+
     def measures(self, outcome: Outcome) -> dict[str, float]:
         """Return those of summary.jsonl, by name."""
         return self._measures[outcome.method, *outcome.order]

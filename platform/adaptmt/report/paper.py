@@ -42,9 +42,7 @@ def stage_tables(job: JobScores) -> str:
 
 
 def _matrix(job: JobScores, outcome: Outcome) -> str:
-    stages = {0: by_domain(job.base.values())} if job.base else {}
-    stages |= {stage: by_domain(rows) for stage, rows in outcome.by_stage.items()}
-    domains = sorted(stages[max(stages)], key=lambda x: outcome.learns(x) or len(outcome.order) + 1)
+    stages, domains = job.stages_by_domains(outcome)
     body = [
         [
             f"{stage}. {escaped(outcome.order[stage - 1])}" if stage else "base",

@@ -47,9 +47,8 @@ def heat_maps(job: JobScores) -> Section | None:
 
 def _grid(job: JobScores, outcome: Outcome) -> dict[str, Any]:
     """Domains lie in the order of learning, so that all that is forgotten is below the diagonal."""
-    stages = ({0: by_domain(job.base.values())} if job.base else {}) | _by_stage(outcome)
-    first, last = stages[min(stages)], stages[max(stages)]
-    domains = sorted(last, key=lambda name: outcome.learns(name) or len(outcome.order) + 1)
+    stages, domains = job.stages_by_domains(outcome)
+    first = stages[min(stages)]
     return {
         "z": [[x[name] - first[name] for name in domains] for x in stages.values()],
         "text": [

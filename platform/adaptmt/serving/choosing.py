@@ -48,13 +48,13 @@ def chosen_package(
     datastores: Iterable[str | os.PathLike[str]] = (),
     glossary: str | os.PathLike[str] | None = None,
     prompt: str | None = None,
-    **keys: Any,
+    choice: Choice | None = None,
+    **settings: Any,
 ) -> Package:
-    """`keys` are those that choose among an output's systems, `seed` and the `decode` keys."""
+    """`settings` are `seed` and the `decode` keys."""
     require(not isinstance(datastores, str | os.PathLike), "give a list of datastores.")
-    choice = Choice(*(keys.pop(x, None) for x in ("method", "order", "stage", "run_seed", "job")))
     package = find_package(os.fspath(model), src, tgt, [*map(Path, datastores)], choice, prompt)
-    return package.with_settings(**keys).with_glossary(Path(glossary) if glossary else None)
+    return package.with_settings(**settings).with_glossary(Path(glossary) if glossary else None)
 
 
 def find_package(

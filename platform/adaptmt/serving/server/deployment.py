@@ -13,7 +13,7 @@ from adaptmt.errors import AdaptmtError, require
 from adaptmt.executors.resources import Allocation
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.retrieval.editing import require_editable
-from adaptmt.serving.choosing import chosen_package
+from adaptmt.serving.choosing import Choice, chosen_package
 from adaptmt.serving.package import Package
 from adaptmt.serving.server import gateway
 from adaptmt.serving.server.access import api_key
@@ -53,7 +53,8 @@ def application(arguments: Mapping[str, Any]) -> Any:
     size = {"replicas": 1, "cpus": 1, "gpus": 0}
     allocation = Allocation(*(int(given.pop(name, default)) for name, default in size.items()))
     api_key(host)
-    server = Server(chosen_package(**given))
+    choice = Choice(*(given.pop(x, None) for x in ("method", "order", "stage", "run_seed", "job")))
+    server = Server(chosen_package(**given, choice=choice))
     make_gateway = partial(server.gateway, allocation, host)
     return serve.behind_a_proxy(make_gateway, server.replica(allocation), allocation)
 
