@@ -1,4 +1,6 @@
 import asyncio
+import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +12,7 @@ from adaptmt.executors.executor import RayExecutor
 from adaptmt.executors.queue import GATHERING_SECONDS, Demand, TaskQueue, divide
 from adaptmt.executors.resources import Allocation, allocate, launchable_nodes
 from adaptmt.runs.job import Resources
-from shell import ROOT
+from shell import ROOT, call
 
 LAPTOP, WORKSTATION = [{"CPU": 2}], [{"CPU": 16}]
 GPUS = [{"CPU": 0}, *[{"CPU": 8, "GPU": 1}] * 8]
@@ -30,6 +32,18 @@ GPUS = [{"CPU": 0}, *[{"CPU": 8, "GPU": 1}] * 8]
 )
 def test_workers_follow_the_cluster(wanted, nodes, expected):
     assert allocate(wanted, nodes) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_a_private_cluster_has_only_the_cores_that_the_process_may_use():
+    program = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from adaptmt.executors.cluster import connect
+with connect() as cluster:
+    print([node["CPU"] for node in cluster.running().values()])
+"""
+    assert "[1.0]" in call(sys.executable, "-c", program).stdout
 
 
 def test_a_launched_cluster_counts_the_workers_that_it_has_yet_to_start(tmp_path):

@@ -132,12 +132,15 @@ def _start_local(home: Path) -> None:
     os.environ.update(environment.private_settings(home))
     try:
         import ray
+        from ray._private.utils import get_num_cpus
 
         # Ray read this one's variable on import, which a calling program may have done earlier.
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
         ray.init(
             "local",
+            # Ray knows a container's quota, but not the cores that taskset or Slurm allow.
+            num_cpus=min(get_num_cpus(), os.process_cpu_count() or 1),
             num_gpus=_usable_gpus(),
             include_dashboard=False,
             _node_ip_address="127.0.0.1",
