@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import in_process
+from adaptmt.storage.files import read_json_lines
 from adaptmt.storage.location import Location
 from adaptmt.training.memory import Shape, savings_for
 from adaptmt.training.settings import TrainSettings
@@ -71,6 +72,9 @@ def trained(model_folder, tmp_path_factory, unchecked):
     first, stopping = works["t5 ewc"], works["qwen2 stopping finetune"]
     works["ddp"] = changed(first, folder, "ddp", fsdp=False, gradient_checkpointing=True)
     works["paused by two"] = changed(stopping, folder, "paused by two", pause_at=0.8)
+    for name in ("scored by one", "scored by two"):
+        works[name] = changed(stopping, folder, name, fsdp=False, metric="chrf")
+    works.pop("scored by one")(folder / "scored by one/model")
     changed(first, folder, "paused by one", pause_at=0.5)(folder / "paused by one/model")
     works["resumed by two"] = changed(first, folder, "resumed by two", checkpoint="paused by one")
     (folder / "works").write_bytes(pickle.dumps(works))
@@ -86,6 +90,12 @@ def trained(model_folder, tmp_path_factory, unchecked):
 def test_two_sharded_workers_end_with_the_weights_of_one(name, trained):
     folder, alone = trained
     assert (weights_in(folder / name) - weights_in(alone[name])).abs().mean() < MOST_MEAN_DIFFERENCE
+
+
+def test_two_workers_score_dev_as_one_does(trained):
+    files = (trained[0] / f"scored by {each}/losses.jsonl" for each in ("one", "two"))
+    one, two = ([x["dev_score"] for x in read_json_lines(y) if "dev" in x] for y in files)
+    assert one == two and max(one) > 0
 
 
 def test_fsdp_equals_ddp_with_gradient_checkpointing(trained):

@@ -1,9 +1,11 @@
 """Stages that end by themselves, and the defaults that follow the model and the data."""
 
 import json
+import random
 from dataclasses import replace
 
 import pytest
+import sacrebleu
 import torch
 
 import in_process
@@ -14,8 +16,10 @@ from adaptmt.errors import AdaptmtError
 from adaptmt.methods.shared.footprint import Footprint
 from adaptmt.methods.shared.stage import Pause
 from adaptmt.methods.shared.train_defaults import TrainDefaults
+from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
 from adaptmt.runs.manifest import Manifest
+from adaptmt.storage.files import write_lines
 from adaptmt.storage.location import Location
 from adaptmt.training import checkpoints, loop
 from adaptmt.training.settings import TrainSection, TrainSettings
@@ -25,6 +29,7 @@ from adaptmt.workflow.artifacts import ArtifactStore
 from in_process import final, weights_of
 from shell import ROOT, command
 from small_sample import SAMPLE
+from toy_language import Instruction
 
 pytestmark = pytest.mark.usefixtures("unchecked")
 
@@ -76,6 +81,42 @@ def test_the_rule_worked_by_hand(new, old, kept, last):
         check = len(history) // 5
         history += [*[{}] * 4, {"dev": new[check]} | ({"old_dev": old[check]} if old else {})]
     assert (stopping.best_step(history), len(history)) == (kept, last)
+
+
+@pytest.mark.parametrize(("metric", "kept", "last"), [("bleu", 20, 30), ("ter", 0, 15)])
+def test_the_rule_with_a_metric_worked_by_hand(metric, kept, last):
+    """The loss keeps falling. The third check costs the old domains more than the fourth."""
+    validation = Validation([], [], TrainSettings(warmup_steps=5, metric=metric), score=float)
+    validation.start = {"dev": 2.0, "dev_score": 20.0}
+    checks = zip([21, 22, 24, 24.5, 24.6, 24], [0.9, 0.9, 0.85, 0.88, 0.88, 0.88], strict=True)
+    stopping, history = EarlyStopping(validation, steps_an_epoch=14), []
+    while not stopping.is_over(history):
+        score, accuracy = next(checks)
+        row = {"dev": 2 - len(history) / 100, "old_dev": 1.0}
+        history += [*[{}] * 4, row | {"dev_score": score, "old_dev_accuracy": accuracy}]
+    assert (stopping.best_step(history), len(history)) == (kept, last)
+
+
+@pytest.mark.parametrize("lora", ["null", "2"])
+def test_a_stage_can_end_by_the_bleu_of_its_own_translations(toy_model, tmp_path, lora):
+    dice = random.Random(1)
+    for split, count in {"train": 60, "dev": 12, "test": 1}.items():
+        drawn = [Instruction.draw(dice) for _ in range(count)]
+        write_lines(tmp_path / f"pills/{split}.en", (each.source for each in drawn))
+        write_lines(tmp_path / f"pills/{split}.de", (each.target() for each in drawn))
+    keys = [f"model={toy_model}", f"data={tmp_path}", "domains=[pills]", "eval.keep_out=nothing"]
+    keys += ["train.steps=null", "train.metric=bleu", f"lora.rank={lora}", "methods=[finetune]"]
+    done = in_process.run(*keys, "train.learning_rate=5e-3", f"output={tmp_path}/output")
+    summary = done.store.summary(stage := final(done, "finetune"))
+    scores = [row["dev_score"] for row in stage.losses(done.store) if "dev" in row]
+    assert summary["score_before"] + 1 < summary["score_after"] >= max(scores) - 0.2
+
+    model = Model(stage.source(done.store), "en", "de")
+    dev = Domain(tmp_path / "pills", "en", "de").dev
+    sources = (torch.tensor([x]) for x in model.tokenizer.encode_sources(dev.sources.lines))
+    outputs = (model.pretrained.generate(each, max_new_tokens=60)[0].tolist() for each in sources)
+    expected = sacrebleu.corpus_bleu([*map(model.tokenizer.decode, outputs)], [dev.targets.lines])
+    assert summary["score_after"] == pytest.approx(expected.score)
 
 
 @pytest.mark.parametrize("steps_before_the_end", [0, 12])

@@ -27,7 +27,9 @@ def describe_ending(summary: dict[str, Any]) -> str:
     if "kept_step" not in summary:
         return ""
     kept = f"kept step {summary['kept_step']:,} of {summary['steps']:,}"
-    return f", {kept}, dev loss {summary['dev_before']:.3f} to {summary['dev_after']:.3f}"
+    changes = ["dev loss {dev_before:.3f} to {dev_after:.3f}"]
+    changes += ["dev score {score_before:.1f} to {score_after:.1f}"] * ("score_after" in summary)
+    return ", ".join(["", kept, *changes]).format_map(summary)
 
 
 def stages_that_learnt_nothing(steps: Iterable[Step], store: ArtifactStore) -> list[str]:
@@ -35,7 +37,8 @@ def stages_that_learnt_nothing(steps: Iterable[Step], store: ArtifactStore) -> l
 
 
 def _described(train: TrainSettings) -> str:
-    length = f"{train.epochs:g} epochs" if train.epochs else "until dev stops gaining"
+    judged = f"dev {train.metric}" if train.metric else "dev"
+    length = f"{train.epochs:g} epochs" if train.epochs else f"until {judged} stops gaining"
     dropout = "the model's dropout" if train.dropout is None else f"dropout {train.dropout:g}"
     return (
         f"{f'{train.steps:,} steps' if train.steps else length}, learning rate "

@@ -1,6 +1,7 @@
 """The section of a job that sets up training, and the same with every default worked out."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from adaptmt.decoding.precision import Precision
 from adaptmt.errors import require, require_positive
@@ -14,6 +15,7 @@ class _Common:
     steps: int | None = None
     epochs: float | None = None
     patience: int = 2  # checks of dev in a row that may fail to gain
+    metric: Literal["bleu", "chrf", "chrf++", "ter"] | None = None  # None goes by the loss
     adam_betas: tuple[float, float] = (0.9, 0.98)
     batches_per_step: int = 2  # over all workers together
     dropout: float | None = None
@@ -47,6 +49,10 @@ class TrainSection(_Common):
         require(
             None in (self.steps, self.epochs),
             "epochs and steps each set a stage's length. Give only one",
+        )
+        require(
+            self.stops_early or not self.metric,
+            "metric decides when a stage ends, and so does not go with steps or epochs",
         )
         fractions = {
             "label_smoothing": [self.label_smoothing or 0.0],

@@ -1,7 +1,7 @@
 """Deciding on dev when a stage ends, which weights it keeps, and whether it has done harm."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -17,8 +17,9 @@ from adaptmt.training.settings import TrainSettings
 
 # The keys that a check adds to its step's row of losses.
 DEV, OLD_DEV, ACCURACY = "dev", "old_dev", "dev_accuracy"
+SCORE, OLD_ACCURACY = "dev_score", "old_dev_accuracy"  # only with a metric
 CHECKS_AN_EPOCH, MIN_INTERVAL, MAX_INTERVAL = 3, 5, 500
-MIN_GAIN = 0.002  # nats a token
+MIN_GAIN = 0.002  # nats a token, or 0.2 points of a metric
 MAX_EPOCHS = 100
 DIVERGED = 2.0  # times the dev loss at the start
 STANDARD_ERRORS = 3.0
@@ -31,6 +32,7 @@ class Validation:
     new: Sequence[DevSet]
     old: Sequence[DevSet]
     settings: TrainSettings
+    score: Callable[[], float] | None = None  # of the new domains, by the settings' metric
 
     def begin(self, network: Network) -> None:
         self._first = self._measured(network, self.new)
@@ -39,6 +41,16 @@ class Validation:
     def check(self, network: Network) -> dict[str, float]:
         self._last = self._measured(network, self.new)
         return self._row(self._last, self._measured(network, self.old))
+
+    def costs(self, row: dict[str, float]) -> tuple[float, float | None]:
+        """Return how badly a check did on the new domains, and on any old ones.
+
+        Beside a metric stands the old domains' share of right tokens, which is on a like scale.
+        """
+        if not self.score:
+            return row[DEV], row.get(OLD_DEV)
+        sign = 1 if self.settings.metric == "ter" else -1
+        return sign * row[SCORE] / 100, -row[OLD_ACCURACY] if OLD_DEV in row else None
 
     def require_no_worse(self, network: Network) -> dict[str, float]:
         """Check the end of a stage of fixed length.
@@ -64,7 +76,11 @@ class Validation:
     def _row(self, new: list[Measured], old: list[Measured]) -> dict[str, float]:
         row = {DEV: fmean(x.loss for x in new), ACCURACY: fmean(x.accuracy for x in new)}
         # The old domains together weigh as much as the new one, however many they are.
-        return row | ({OLD_DEV: fmean(each.loss for each in old)} if old else {})
+        row |= {OLD_DEV: fmean(each.loss for each in old)} if old else {}
+        if self.score:
+            row[SCORE] = self.score()
+            row |= {OLD_ACCURACY: fmean(each.accuracy for each in old)} if old else {}
+        return row
 
 
 class EarlyStopping:
@@ -80,14 +96,14 @@ class EarlyStopping:
 
     def best_step(self, history: History) -> int:
         """Return the step whose weights are kept, which is 0 if no check has beaten the start."""
-        start, best, least = self.validation.start[DEV], 0, math.inf
-        for step, row in self._checks(history):
+        start, best, least = self._start, 0, math.inf
+        for step, new, old in self._checks(history):
             if step < self._an_epoch:
                 best = self._best_for_the_new(history[:step])
-            elif OLD_DEV not in row:
+            elif old is None:
                 return self._best_for_the_new(history)
-            elif row[DEV] < start - MIN_GAIN and row[DEV] + row[OLD_DEV] < least - MIN_GAIN:
-                best, least = step, row[DEV] + row[OLD_DEV]
+            elif new < start - MIN_GAIN and new + old < least - MIN_GAIN:
+                best, least = step, new + old
         return best
 
     def is_over(self, history: History) -> bool:
@@ -99,14 +115,19 @@ class EarlyStopping:
         return idle >= self._settings.patience * self.interval or len(history) >= self._most_steps
 
     def _best_for_the_new(self, history: History) -> int:
-        best, least = 0, self.validation.start[DEV]
-        for step, row in self._checks(history):
-            if row[DEV] < least - MIN_GAIN:
-                best, least = step, row[DEV]
+        best, least = 0, self._start
+        for step, new, _ in self._checks(history):
+            if new < least - MIN_GAIN:
+                best, least = step, new
         return best
 
-    def _checks(self, history: History) -> Iterator[tuple[int, dict[str, float]]]:
-        return ((x, history[x - 1]) for x in range(self.interval, len(history) + 1, self.interval))
+    @property
+    def _start(self) -> float:
+        return self.validation.costs(self.validation.start)[0]
+
+    def _checks(self, history: History) -> Iterator[tuple[int, float, float | None]]:
+        steps = range(self.interval, len(history) + 1, self.interval)
+        return ((step, *self.validation.costs(history[step - 1])) for step in steps)
 
     def require_no_divergence(self, history: History) -> None:
         first, last = self.validation.start[DEV], history[-1][DEV]

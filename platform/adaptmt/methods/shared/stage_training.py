@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import torch
 
 from adaptmt.data.text import Corpus
 from adaptmt.decoding.precision import default_device
-from adaptmt.errors import AdaptmtError
+from adaptmt.errors import AdaptmtError, require
+from adaptmt.methods.shared.dev_score import dev_score
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.train_defaults import USUAL_EPOCHS
 from adaptmt.models.batch import Example
@@ -29,7 +31,7 @@ from adaptmt.training.dataset import CompressedCorpus, Dataset
 from adaptmt.training.dev import DevSet
 from adaptmt.training.fsdp import rank_and_workers, sharded
 from adaptmt.training.settings import TrainSettings
-from adaptmt.training.stopping import DEV, EarlyStopping, Validation
+from adaptmt.training.stopping import DEV, SCORE, EarlyStopping, Validation
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Objective
 from adaptmt.translation.masks import masking
@@ -73,6 +75,10 @@ class StageTraining:
         )
         try:
             savings = memory.place(model.network, self.settings, default_device())
+            require(
+                not (savings.fsdp and self.settings.metric),
+                "a model that FSDP shards cannot translate during a stage. Leave out train.metric.",
+            )
             student = Student(model, Batches(dataset, self.settings, self.seed))
             objective = self.objective(student)
             with sharded(model.network) if savings.fsdp else nullcontext():
@@ -99,6 +105,8 @@ class StageTraining:
         pause_at = max(round(self.pause_at * usual), 1) if self.pause_at else None
         dev = [DevSet(examples_of([each], student.model.tokenizer)) for each in self.dev]
         validation = Validation(dev, objective.old_dev, settings)
+        if settings.metric and settings.stops_early:
+            validation.score = partial(dev_score, student.model, self.dev, settings)
         stopping = EarlyStopping(validation, an_epoch) if settings.stops_early else None
         if is_checked := bool(stopping or (dev and not pause_at)):
             validation.begin(network)
@@ -116,6 +124,8 @@ class StageTraining:
             rows = [validation.start, *history]
             last = rows[kept] if stopping else validation.require_no_worse(network)
             summary |= {"kept_step": kept, "dev_before": rows[0][DEV], "dev_after": last[DEV]}
+            if SCORE in last:
+                summary |= {"score_before": rows[0][SCORE], "score_after": last[SCORE]}
         return history, summary
 
 
