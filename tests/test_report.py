@@ -43,6 +43,16 @@ NARROW_TITLES_ARE_APART = """() => [...document.querySelectorAll(".wide .chart")
         && boxes.slice(1).every((box, n) => box.top != boxes[n].top || box.left > boxes[n].right);
 })"""
 
+# What lies under each end of a label is that label, unless it has been clipped.
+LABELS_ARE_WHOLE = """() => {
+    const label = document.querySelector('.bartext[data-unformatted="-1.38"]');
+    const names = [...document.querySelectorAll(".ag-cell a, .ag-cell a *")];
+    label.style.pointerEvents = "all";
+    const box = label.getBoundingClientRect();
+    return document.elementsFromPoint(box.left + 1, box.top + box.height / 2).includes(label)
+        && names.length >= 10 && names.every(each => each.scrollWidth <= each.clientWidth);
+}"""
+
 
 @pytest.fixture(scope="module")
 def job(model_folder, tmp_path_factory):
@@ -125,7 +135,13 @@ def test_the_page_draws_every_chart_alone_and_shows_markup_as_text(job, tmp_path
 
 @browser.needs_chromium
 def test_the_link_opens_a_view_with_every_order_drawn_on_loopback(job, tmp_path):
-    with browser.dashboard(job.output, tmp_path / "log", "six") as (page, server):
+    output = shutil.copytree(job.output, tmp_path / job.output.name)
+    client = MlflowClient(f"sqlite:///{output}/mlflow.db")
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    orders = client.search_runs(experiments, "params.method = 'finetune'")
+    for run, value in zip(orders, [-1.38, 90.0], strict=False):  # a short bar at the left edge
+        client.log_metric(run.info.run_id, "test/forgetting", value, step=9)
+    with browser.dashboard(output, tmp_path / "log", "six") as (page, server):
         page.get_by_text("Orders side by side").wait_for()
         bars, forgetting, *by_stage = (page.locator(".js-plotly-plot").nth(n) for n in range(5))
         bars.locator(".bars .point").nth(6 + 1 + 3 - 1).wait_for()  # with base, and iter-knn's
@@ -136,6 +152,19 @@ def test_the_link_opens_a_view_with_every_order_drawn_on_loopback(job, tmp_path)
         drawn = by_stage[0].evaluate("chart => chart.data.map(line => line.y.at(-1))")
         assert set(drawn) <= {row["bleu"] for row in job.rows}
         assert page.get_by_text("finetune <script> > =1+1 > %_&<b>x").count()
+        page.wait_for_function(LABELS_ARE_WHOLE)
+
+        def has_the_view():
+            page.get_by_text("Orders side by side").wait_for()
+            forgetting.locator(".bars .point").nth(5).wait_for(state="attached")
+
+        page.reload()
+        has_the_view()
+        page.get_by_role("link", name="base", exact=True).first.click()
+        page.wait_for_url(re.compile(r"/runs/\w+"))
+        page.get_by_text("Orders side by side").wait_for(state="detached")
+        page.go_back()
+        has_the_view()
         assert page.problems == []
         assert {each.laddr.ip for each in shell.sockets_of(server)} == {"127.0.0.1"}
 

@@ -51,6 +51,7 @@ def _require_free(port: int) -> None:
 def _serve(output: Location, port: int) -> NoReturn:
     """Become the server. The URI may hold a password, so it stays off the command line."""
     options = {
+        "--app-name": "adaptmt",
         "--default-artifact-root": server.artifacts_uri(output),
         "--host": "127.0.0.1",
         "--port": port,
