@@ -1,7 +1,8 @@
-"""An output of format 1, with its datastores of format 2, and an export.
+"""An output of format 1, with its datastores of format 2, an export and a sweep.
 
-Commit 456fdde wrote the archive, in /fixture, with a tiny T5 and the bundled sample. It ran `base`
-and `parallel-knn`, then `scd-plus` with `eval.stages=last`, and exported the latter.
+Commit 456fdde wrote the archives, in /fixture, with a tiny T5 and the bundled sample. It ran `base`
+and `parallel-knn`, then `scd-plus` with `eval.stages=last`, and exported the latter. The sweep
+tried two learning rates of `finetune`.
 """
 
 import importlib
@@ -15,13 +16,16 @@ import adaptmt
 import in_process
 from adaptmt.runs.manifest import Manifest
 from adaptmt.storage.location import Location
+from adaptmt.tracking import views
+from adaptmt.tracking.runs import MlflowRuns
 from shell import ROOT, command
 
 
 @pytest.fixture
 def old(tmp_path):
-    with tarfile.open(ROOT / "tests/format_1.tar.zst") as archive:
-        archive.extractall(tmp_path)
+    for name in ("format_1", "sweep_1"):
+        with tarfile.open(ROOT / f"tests/{name}.tar.zst") as archive:
+            archive.extractall(tmp_path)
     for path in tmp_path.rglob("results.jsonl"):  # they name the pretrained model by its path
         path.write_text(path.read_text().replace("/fixture", str(tmp_path)))
     return tmp_path / "output"
@@ -85,6 +89,20 @@ def test_a_new_job_stores_the_manifest_and_pruning_keeps_the_old_jobs(old, tmp_p
     command("prune", old, "--delete")
     assert Manifest(**json.loads((old / "manifest.json").read_bytes())).jobs[:2] == migrated
     assert before.items() <= contents(old / "steps").items()
+
+
+def test_a_sweep_is_reported_shown_and_pruned_and_its_best_job_runs(old, monkeypatch, without_ray):
+    monkeypatch.chdir(old.parent)
+    sweep = old.with_name("sweep")
+    command("report", sweep)
+    assert "chose learning_rate=0.003, with 1.3 BLEU" in (sweep / "report.html").read_text("utf-8")
+    runs = MlflowRuns(Location(sweep))
+    assert [views.publish(runs, each).runs for each in runs.parents()] == [3]
+    command("prune", sweep, "--delete")
+    (row,) = rows_in(sweep)
+    found = adaptmt.load(sweep).translate(lines(sweep, row, "sources"))
+    assert found == lines(sweep, row, "hypotheses")
+    assert "At the end, on test" in command("run", sweep / "best.yaml")
 
 
 def test_results_without_a_folder_in_jobs_are_a_job_too(old):

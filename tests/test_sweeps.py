@@ -14,6 +14,7 @@ import in_process
 from adaptmt.errors import AdaptmtError
 from adaptmt.executors import cluster
 from adaptmt.methods.shared.stage import Pause
+from adaptmt.report import sweeps as report_sweeps
 from adaptmt.retrieval.likelihood_search import GridScore
 from adaptmt.runs.job_file import load_job, write_job
 from adaptmt.runs.plan import plan_job
@@ -21,8 +22,11 @@ from adaptmt.storage.location import Location
 from adaptmt.sweeps.design import Design
 from adaptmt.sweeps.likelihood_search import next_to_decode, rank
 from adaptmt.sweeps.sweep import Question, Sweep
+from adaptmt.tracking.runs import MlflowRuns
+from adaptmt.tracking.trials import log_trials
 from adaptmt.workflow.artifacts import ArtifactStore
 from adaptmt.workflow.scheduler import Scheduler
+from outputs import tracked
 from shell import ROOT
 from small_sample import SAMPLE
 
@@ -100,6 +104,19 @@ def test_asha_stops_the_worse_trials_and_shared_steps_are_built_once(start, sear
     left = Counter(path.name.partition("-")[0] for path in sweep.store.root.path.iterdir())
     assert (left["stage"], left["pause"]) == (3, 0)
     assert not list(sweep.store.root.path.rglob("checkpoint.pt"))
+
+    log_trials(MlflowRuns(sweep.store.output), sweep.design.job, sweep.record, trials, "FINISHED")
+    runs = tracked(sweep.store.output.path / "mlflow.db")
+    columns, *rows = report_sweeps.section(sweep.record, "sweep").table.texts
+    for trial in trials:
+        run, (row,) = runs[trial.title], [x for x in rows if x[0] == str(trial.number)]
+        assert run.status == ("FINISHED" if trial is leader else "KILLED")
+        assert run.metrics["trial/check_1"] == [(0, trial.checks[0])]
+        assert ("trial/objective" in run.metrics) == (trial is leader)
+        assert (row[columns.index("first check")], row[-1]) == (
+            f"{trial.checks[0]:.2f}",
+            trial.status,
+        )
 
 
 def test_a_sweep_can_aim_at_ter_charges_no_shared_step_and_doubts_a_near_tie(start):

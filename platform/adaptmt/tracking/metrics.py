@@ -62,17 +62,16 @@ def points_of(run: Run, rows: list[Row], store: ArtifactStore) -> Points:
 
 
 def summary_points(run: Run, summary: Sequence[Row]) -> Points:
-    """Return the final mean, retention, transfer and forgetting, at the run's last stage.
+    """Return the final mean with its p-value, retention, transfer and forgetting.
 
     Where each domain has its own system, the mean is that of all the method's systems.
     """
     names = {"bleu": "final_bleu"} | {name: name for name in PROGRESS_MEASURES}
-    return {
-        (f"{row['split']}/{names[row['measure']]}", max(run.systems)): row["values"][place]
-        for row in summary
-        if row["measure"] in names
-        and (row["method"], row["domain"]) == (run.method, None)
-        and tuple(row["order"]) in (run.order, ())
-        for place, seed in enumerate(row["seeds"])
-        if seed == run.job.seed
-    }
+    points, last = Points(), max(run.systems)
+    for row in summary:
+        is_ours = (row["method"], row["domain"]) == (run.method, None)
+        if is_ours and row["measure"] in names and tuple(row["order"]) in (run.order, ()):
+            values = dict(zip(row["seeds"], row["values"], strict=True))
+            found = {names[row["measure"]]: values.get(run.job.seed), "p_value": row["p_value"]}
+            points |= {(f"{row['split']}/{k}", last): x for k, x in found.items() if x is not None}
+    return points
