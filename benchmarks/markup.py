@@ -1,12 +1,9 @@
 """What comes through: the bare model beside `translate`, on test sets and with added markup."""
 
 import random
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-
-import typer
 
 from adaptmt.data.text import Pair
 from adaptmt.decoding.settings import DecodeSettings
@@ -14,8 +11,10 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.evaluation.scores import score
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.report.tables import Table
 from adaptmt.translation.pipeline import Pipeline
 from domains import domains_in
+from tables import run_as_command, table
 
 STAND_FOR_A_WORD = ["{name}", "%1$s", "{{count}}", "https://example.org/help?page=2", "≥ 5 µg"]
 AROUND_A_WORD = ["<b>{}</b>", '<a href="/docs/start">{}</a>', '<g id="1">{}</g>']
@@ -42,38 +41,38 @@ def paragraphs(pairs: Sequence[Pair]) -> list[Pair]:
     return [(" ".join(x for x, _ in each), " ".join(y for _, y in each)) for each in groups]
 
 
-def compare(name: str, pairs: Sequence[Pair], translator: Translator) -> None:
+def compare(pairs: Sequence[Pair], translator: Translator) -> list[float]:
     (sources, references), settings = zip(*pairs, strict=True), DecodeSettings()
-    times = [time.perf_counter()]
     bare = translator.translate(sources, settings)
-    times.append(time.perf_counter())
     ours = Pipeline(translator).render(sources, settings)
-    times.append(time.perf_counter())
-    print(f"{name}, {len(pairs):,} lines")
-    unaided = [each._replace(text=text, guessed=0) for each, text in zip(ours, bare, strict=True)]
-    for side, (label, found) in enumerate({"the bare model": unaided, "translate": ours}.items()):
-        counts = sum((Counter(each.counts) for each in found), Counter())
-        bleu = score([each.text for each in found], references, translator.tokenizer.tgt)["bleu"]
-        kept = "{spans_kept} of {spans} kept, {spans_guessed} by position".format_map(counts)
-        seconds = times[side + 1] - times[side]
-        print(f"  {label:16}{seconds:6.1f} s  BLEU {bleu:5.2f}  {kept}", flush=True)
+    unaided = [each._replace(text=text) for each, text in zip(ours, bare, strict=True)]
+    sides, language = (unaided, ours), translator.tokenizer.tgt
+    bleu = [score([x.text for x in side], references, language)["bleu"] for side in sides]
+    alone, counts = (sum((Counter(x.counts) for x in side), Counter()) for side in sides)
+    kept = alone["spans_kept"], counts["spans_kept"]
+    return [len(pairs), *bleu, counts["spans"], *kept, counts["spans_guessed"]]
 
 
-def main(
+def measure(
     data: Path,
     model: str = "google-t5/t5-small",
     src: str = "en",
     tgt: str = "de",
     split: str = "test",
     lines: int = 500,
-) -> None:
+) -> Table:
     """DATA is a domain, or a folder of them."""
     translator = Translator(Model(ModelSource.find(model), src, tgt))
     pairs = [x for each in domains_in(data, src, tgt) for x in each.scored(split).head(lines)]
-    compare("as they are", pairs, translator)
-    compare("with markup", marked_up(pairs), translator)
-    compare("as paragraphs", paragraphs(pairs)[: lines // SENTENCES_A_PARAGRAPH], translator)
+    kinds = {
+        "as they are": pairs,
+        "with markup": marked_up(pairs),
+        "as paragraphs": paragraphs(pairs)[: lines // SENTENCES_A_PARAGRAPH],
+    }
+    columns = "BLEU, bare", "translate", "spans", "kept, bare", "translate", "by position"
+    rows = ([name, *compare(each, translator)] for name, each in kinds.items())
+    return table([f"Lines of {split}", "lines", *columns], rows)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_as_command(measure)

@@ -1,15 +1,14 @@
 """What tags cost in BLEU, whether they land on their words, and whether they stay well formed."""
 
 import re
-import time
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-import typer
-
 import adaptmt
 from adaptmt.evaluation.scores import score
+from adaptmt.report.tables import Table
+from tables import run_as_command, table
 
 TAG = re.compile(r"<[^<>]+>")
 
@@ -41,26 +40,23 @@ def placement(output: ElementTree.Element, reference: ElementTree.Element) -> Co
     return counts
 
 
-def main(
+def measure(
     stems: list[Path],
     model: str = "google-t5/t5-small",
     src: str = "en",
     tgt: str = "de",
     first: int = 2,
     lines: int | None = None,
-) -> None:
+) -> Table:
     """A stem names two files, STEM.SRC and STEM.TGT. Every other line is used, from FIRST."""
-    loaded = adaptmt.load(model, src, tgt)
+    loaded, rows = adaptmt.load(model, src, tgt), []
     for stem in stems:
         texts = (Path(f"{stem}.{x}").read_text("utf-8").splitlines() for x in (src, tgt))
         pairs = list(zip(*texts, strict=True))[first - 1 :: 2]
         sources, references = zip(*[x for x in pairs if TAG.search(x[0])][:lines], strict=True)
-        print(f"{stem.name}, {len(sources):,} lines with tags")
-        for name, inputs in ("without", map(stripped, sources)), ("with", sources):
-            started, outputs = time.perf_counter(), loaded.translate(inputs)
-            seconds, plain = time.perf_counter() - started, [*map(stripped, outputs)]
-            bleu = score(plain, [*map(stripped, references)], tgt)["bleu"]
-            print(f"  {name + ' tags':14}{seconds:6.1f} s  BLEU {bleu:5.2f}", flush=True)
+        plain, outputs = loaded.translate(map(stripped, sources)), loaded.translate(sources)
+        texts = ([*map(stripped, each)] for each in (plain, outputs))
+        bleu = [score(each, [*map(stripped, references)], tgt)["bleu"] for each in texts]
         counts = Counter[str]()
         for row in zip(sources, outputs, references, strict=True):
             source, output, reference = map(parsed, row)
@@ -68,12 +64,11 @@ def main(
                 counts.update(lines=1, valid=output is not None and shape(output) == shape(source))
             if output is not None and reference is not None:
                 counts += placement(output, reference)
-        print(
-            "  {right} of {judged} pairs on their words; {valid} of {lines} valid".format_map(
-                counts
-            )
-        )
+        shares = (x.format_map(counts) for x in ("{right} of {judged}", "{valid} of {lines}"))
+        rows.append([stem.name, len(sources), *bleu, *shares])
+    columns = "BLEU without the tags", "with them", "pairs on their words", "valid lines"
+    return table(["Lines with tags", "lines", *columns], rows)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_as_command(measure)

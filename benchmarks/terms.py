@@ -7,8 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import typer
-
 import adaptmt
 from adaptmt.data.glossary_file import write_terms
 from adaptmt.decoding.settings import DecodeSettings
@@ -16,15 +14,18 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.evaluation.scores import score
 from adaptmt.models.model import Model
 from adaptmt.models.source import ModelSource
+from adaptmt.report.tables import Table
 from adaptmt.translation.glossary import Glossary
 from adaptmt.translation.pipeline import Pipeline
+from tables import run_as_command, table
 
 LARGE = 50_000
 
 
-def compare_terms(rows: list[dict], model: str, src: str, tgt: str) -> None:
+def compare_terms(rows: list[dict], model: str, src: str, tgt: str) -> Table:
     """Each sentence has its own glossary. A term is used if the output has it letter for letter."""
     pipeline = Pipeline(Translator(Model(ModelSource.find(model), src, tgt)))
+    measured = []
     for name in ("without", "with"):
         outputs = []
         for row in rows:
@@ -33,7 +34,8 @@ def compare_terms(rows: list[dict], model: str, src: str, tgt: str) -> None:
         found = zip(rows, outputs, strict=True)
         used = [x.casefold() in y.casefold() for row, y in found for x in row["terms"].values()]
         bleu = score(outputs, [row[tgt] for row in rows], tgt)["bleu"]
-        print(f"{name} a glossary: {sum(used)} of {len(used)} terms, BLEU {bleu:.2f}", flush=True)
+        measured.append([f"{name} a glossary", f"{sum(used)} of {len(used)}", bleu])
+    return table([f"{len(rows)} sentences", "terms used", "BLEU"], measured)
 
 
 def compare_time(lines: list[str], model: str, src: str, tgt: str) -> None:
@@ -52,14 +54,20 @@ def compare_time(lines: list[str], model: str, src: str, tgt: str) -> None:
             print(f"{name}: {loading:.1f} s to load, {translating:.1f} s for {len(lines)} lines")
 
 
-def main(
-    file: Path, model: str = "google-t5/t5-small", src: str = "en", tgt: str = "de", first: int = 2
-) -> None:
+def measure(
+    file: Path,
+    model: str = "google-t5/t5-small",
+    src: str = "en",
+    tgt: str = "de",
+    first: int = 2,
+    timed: bool = False,
+) -> Table:
     """FILE has a JSON object a line, with SRC, TGT and `terms`. Every other is used, from FIRST."""
     rows = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
-    compare_time([row[src] for row in rows], model, src, tgt)
-    compare_terms(rows[first - 1 :: 2], model, src, tgt)
+    if timed:
+        compare_time([row[src] for row in rows], model, src, tgt)
+    return compare_terms(rows[first - 1 :: 2], model, src, tgt)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_as_command(measure)

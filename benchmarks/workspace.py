@@ -1,0 +1,70 @@
+"""The data that the experiments read, and the outputs in which their jobs run."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import adaptmt
+from adaptmt.api import Results
+from adaptmt.data.lines import lines_of
+from adaptmt.data.user_file import UserFile
+from adaptmt.runs.outcomes import Outcome, Resampler, outcomes_in
+from adaptmt.storage.files import copy_file, write_lines
+from adaptmt.storage.location import locate
+
+JOBS = Path(__file__).parents[1] / "jobs"
+LANGUAGES, SAMPLE_SEED = ("en", "de"), 1
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A job's rows, with the one significance test between any two of its methods."""
+
+    results: Results
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        return {each.method: each for each in outcomes_in(self.results.scores)}
+
+    def measure(self, method: str, name: str, domain: str | None = None) -> dict[str, Any] | None:
+        wanted = method, name, domain
+        rows = self.results.summary
+        return next((x for x in rows if (x["method"], x["measure"], x["domain"]) == wanted), None)
+
+    def p_value(self, ours: str, theirs: str, domain: str | None = None) -> float | None:
+        resampler, outcomes = Resampler(locate(self.results.output)), self.outcomes
+        return (
+            None if ours == theirs else resampler.p_value(outcomes[ours], outcomes[theirs], domain)
+        )
+
+
+@dataclass(frozen=True)
+class Workspace:
+    data: Path
+    output: Path
+    seeds: int
+    model: str = "google-t5/t5-small"
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # of every job
+
+    def run(self, job: str, output: str, keys: Mapping[str, Any]) -> Finished:
+        own = {"model": self.model, "seeds": [*range(self.seeds)], "output": self.output / output}
+        return Finished(adaptmt.run(JOBS / f"{job}.yaml", {**own, **keys, **self.overrides}))
+
+    def train(self, pairs: int, keys: Mapping[str, Any]) -> Finished:
+        """Jobs with as many pairs share an output, and so the stages that they have in common."""
+        data = {"data": self.sample(pairs), "eval.stages": "last"}
+        return self.run("scd", f"{pairs}-pairs", {**data, **keys})
+
+    def sample(self, pairs: int) -> Path:
+        """Copy the domains with fewer training pairs. A smaller sample is part of a larger one."""
+        folder = self.output / "samples" / str(pairs)
+        for file in (x for y in LANGUAGES for x in self.data.glob(f"domains/*/*.{y}")):
+            copy = folder / file.parent.name / file.name
+            if file.stem == "train":
+                random.Random(SAMPLE_SEED).shuffle(lines := list(lines_of(UserFile(file))))
+                write_lines(copy, lines[:pairs])
+            else:
+                copy_file(file, copy)
+        return folder
