@@ -143,6 +143,7 @@ def test_a_stopped_job_has_shown_its_progress_and_says_how_to_go_on(
     assert f"The same command continues from {output}" in printed
 
 
+@pytest.mark.slow
 def test_an_output_that_the_nodes_do_not_see_is_refused_before_any_work(
     cluster, model_folder, tmp_path
 ):

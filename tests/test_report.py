@@ -192,6 +192,7 @@ def test_a_teams_database_takes_all_and_leaves_no_stray_store(job, tmp_path, mon
     assert len(list(output.glob("mlflow-artifacts/*/artifacts/report.html"))) == 1
 
 
+@pytest.mark.slow
 def test_a_teams_server_gets_a_link_without_the_password(job, tmp_path, monkeypatch, capsys):
     port = shell.free_port()
     output = job.output.copy(tmp_path / job.output.name)

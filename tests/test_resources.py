@@ -35,6 +35,7 @@ def test_workers_follow_the_cluster(wanted, nodes, expected):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+@pytest.mark.slow
 def test_a_private_cluster_has_only_the_cores_that_the_process_may_use():
     program = """
 import os

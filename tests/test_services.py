@@ -39,6 +39,7 @@ def test_a_job_is_tracked_and_its_model_registered_through_the_proxy(
     assert fetched.predict(lines) == adaptmt.load(tmp_path / "out").translate(lines)
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_a_sound_setup_and_says_what_to_do_about_a_broken_one(
     tracking_server, s3, bucket, model_folder, monkeypatch
 ):

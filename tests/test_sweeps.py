@@ -155,6 +155,7 @@ def test_optuna_continues_after_an_interruption_and_repeats_no_work(start, searc
     assert start(space, *settings).record.is_searched
 
 
+@pytest.mark.slow
 def test_a_failed_trial_ends_nothing_and_is_tried_again_next_time(start, search):
     def fail(step):
         if step.kind == "stage" and step.train.learning_rate == 2e-3:
@@ -209,6 +210,7 @@ def test_retrieval_is_ranked_once_over_one_set_of_stores(start, search, tmp_path
     assert rerun_of_winner(sweep, tmp_path) == ([], max(each.objective for each in trials))
 
 
+@pytest.mark.slow
 def test_all_four_keys_rank_retrieval_on_each_trained_model(start, search, tmp_path):
     space = (ROOT / "tune_spaces/alpha_beta_lambda_k.yaml").read_text()
     sweep = start(space, *TWO, "sweep.trials=2", "sweep.decoded=2", "knn.dev_limit=8")

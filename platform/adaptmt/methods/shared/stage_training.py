@@ -15,7 +15,6 @@ import torch
 from adaptmt.data.text import Corpus
 from adaptmt.decoding.precision import default_device
 from adaptmt.errors import AdaptmtError, require
-from adaptmt.methods.shared.dev_score import dev_score
 from adaptmt.methods.shared.engine import forget_loaded
 from adaptmt.methods.shared.train_defaults import USUAL_EPOCHS
 from adaptmt.models.batch import Example
@@ -106,6 +105,9 @@ class StageTraining:
         dev = [DevSet(examples_of([each], student.model.tokenizer)) for each in self.dev]
         validation = Validation(dev, objective.old_dev, settings)
         if settings.metric and settings.stops_early:
+            # Training on a bare GPU image must not need sacreBLEU.
+            from adaptmt.methods.shared.dev_score import dev_score
+
             validation.score = partial(dev_score, student.model, self.dev, settings)
         stopping = EarlyStopping(validation, an_epoch) if settings.stops_early else None
         if is_checked := bool(stopping or (dev and not pause_at)):
