@@ -23,6 +23,14 @@ def without_adaptmt(folder):
 def with_our_wheel(folder):
     python, variables = without_adaptmt(folder)
     shell.call(python, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=shell.ROOT)
-    install = ["install", "--no-deps", "--no-index", "--ignore-installed", *folder.glob("*.whl")]
-    shell.call(python, "-m", "pip", *install, env=variables)
+    return _installed(python, variables, *folder.glob("*.whl"))
+
+
+def with_our_last_commit(folder):
+    return _installed(*without_adaptmt(folder), f"git+{shell.ROOT.as_uri()}")
+
+
+def _installed(python, variables, source):
+    options = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
+    shell.call(python, "-m", "pip", "install", *options, source, env=variables)
     return python, variables

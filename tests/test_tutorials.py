@@ -1,4 +1,4 @@
-"""The tutorials' commands, from a built wheel and outside the checkout, on a tiny model."""
+"""The tutorials' commands, installed from a wheel or from git, on a tiny model."""
 
 import re
 import shlex
@@ -26,9 +26,11 @@ adaptmt() {
 """
 
 
-@pytest.fixture(scope="module")
-def variables(tmp_path_factory):
-    return environments.with_our_wheel(tmp_path_factory.mktemp("wheel"))[1] | {"no_proxy": "*"}
+@pytest.fixture(scope="module", params=["with_our_wheel", "with_our_last_commit"])
+def variables(request, tmp_path_factory):
+    return getattr(environments, request.param)(tmp_path_factory.mktemp("venv"))[1] | {
+        "no_proxy": "*"
+    }
 
 
 def followed(name, model, variables, folder):
