@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ class Finished:
 
     results: Results
 
-    @property
+    @cached_property
     def outcomes(self) -> dict[str, Outcome]:
         return {each.method: each for each in outcomes_in(self.results.scores)}
 
@@ -33,11 +34,14 @@ class Finished:
         rows = self.results.summary
         return next((x for x in rows if (x["method"], x["measure"], x["domain"]) == wanted), None)
 
-    def p_value(self, ours: str, theirs: str, domain: str | None = None) -> float | None:
-        resampler, outcomes = Resampler(locate(self.results.output)), self.outcomes
-        return (
-            None if ours == theirs else resampler.p_value(outcomes[ours], outcomes[theirs], domain)
-        )
+    def p_value(self, ours: str, theirs: str) -> float | None:
+        if ours == theirs:
+            return None
+        return self._resampler.p_value(self.outcomes[ours], self.outcomes[theirs])
+
+    @cached_property
+    def _resampler(self) -> Resampler:
+        return Resampler(locate(self.results.output))
 
 
 @dataclass(frozen=True)
