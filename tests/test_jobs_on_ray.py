@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import sys
 from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
@@ -204,6 +205,17 @@ def test_translate_reproduces_a_row_even_after_the_output_has_moved(job, tmp_pat
         (tmp_path / "in").write_text("\n".join(sources), "utf-8")
         printed = command("translate", *options, "--max-length-ratio=1.5", "-i", tmp_path / "in")
         assert printed == (moved / row["hypotheses"]).read_text("utf-8")
+
+
+def test_one_process_starts_one_private_cluster_after_another():
+    program = """
+from adaptmt.executors import cluster
+for number in range(2):
+    with cluster.connect():
+        import ray
+        print("stored", ray.get(ray.put(number)))
+"""
+    assert "stored 1" in shell.call(sys.executable, "-c", program).stdout
 
 
 @pytest.mark.slow

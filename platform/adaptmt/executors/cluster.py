@@ -104,6 +104,7 @@ def connect() -> Iterator[Cluster]:
         finally:
             workers = _children_of(daemons)
             ray.shutdown()
+            _forget_token()
             for each in workers:  # one that is still starting would not notice for a while
                 with suppress(psutil.Error):
                     each.kill()
@@ -136,6 +137,7 @@ def _start_local(home: Path) -> None:
 
         # Ray read this one's variable on import, which a calling program may have done earlier.
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+        _forget_token()
         # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
         ray.init(
             "local",
@@ -148,6 +150,13 @@ def _start_local(home: Path) -> None:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def _forget_token() -> None:
+    """Ray reads its token once in a process, but each private cluster has one of its own."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _usable_gpus() -> int:
