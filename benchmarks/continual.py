@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from adaptmt.evaluation.bootstrap import SIGNIFICANT
 from adaptmt.report.tables import Table, number
 from tables import table
-from workspace import Finished, Workspace
+from workspace import FIVE_DOMAINS, Finished, Workspace
 
 PAIRS = 1500  # of each domain
-FIVE_DOMAINS = ["medical", "koran", "law", "it", "subtitles"]
+THREE_DOMAINS = ["it", "subtitles", "koran"]
 TWO_DOMAINS = ["koran", "subtitles"]
 EVERY_METHOD = [
     *("base", "single", "adapter", "joint", "merge", "finetune", "replay"),
@@ -28,7 +27,7 @@ def demo(at: Workspace) -> Table:
 
 
 def five_domains(at: Workspace) -> Table:
-    methods = ["base", "finetune", "scd", "scd-plus"]
+    methods = ["base", "single", "finetune", "replay", "scd", "scd-plus"]
     keys = {"domains": FIVE_DOMAINS, "general": at.data / "general", "methods": methods}
     job, rivals = at.train(PAIRS, keys), ["finetune", "scd-plus"]
     tests = [f"p against {each}" for each in rivals]
@@ -52,7 +51,7 @@ def five_domains(at: Workspace) -> Table:
 
 
 def contrastive_term(at: Workspace) -> Table:
-    domains = ["it", "subtitles", "koran"]
+    domains = THREE_DOMAINS
     variants = {"beta-0.5": {"method": "scd", "scd.beta": 0.5}}
     job = at.train(PAIRS, {"domains": domains, "methods": ["scd"], "variants": variants})
     return table(
@@ -68,16 +67,39 @@ def two_domains(at: Workspace, *sizes: int) -> Table:
     """They are too many methods for several seeds."""
     keys = {"domains": TWO_DOMAINS, "methods": EVERY_METHOD, "eval.baseline": "base", "seeds": [0]}
     jobs = {pairs: at.train(pairs, keys) for pairs in sizes}
-
-    def marked(row: Any) -> str:
-        return f"{row['mean']:.1f}" + " †" * ((row["p_value"] or 1) < SIGNIFICANT)
-
     return table(
         ["Test BLEU, 1 seed", *(f"{x}, {pairs:,} pairs" for pairs in sizes for x in TWO_DOMAINS)],
         (
-            [x, *(marked(job.measure(x, "bleu", y)) for job in jobs.values() for y in TWO_DOMAINS)]
+            [x, *(y for job in jobs.values() for y in job.marked(x, TWO_DOMAINS))]
             for x in EVERY_METHOD
         ),
+    )
+
+
+def decoder_only(at: Workspace) -> Table:
+    domains, methods = ["medical", "koran"], ["base", "finetune", "scd-plus", "parallel-knn"]
+    model = {"model": at.decoder_only, "src": "de", "tgt": "en", "lora.rank": 16}
+    quick = {"train.epochs": 1, "scd_plus.sentences": 150, "eval.limit": 100, "seeds": [0]}
+    # The model knows too little German to tell which pairs are misaligned.
+    keys = {"domains": domains, "methods": methods, "knn.data": "all", "train.clean": False}
+    job = at.train(300, model | quick | keys | {"eval.baseline": "base"})
+    return table(
+        ["Test BLEU, 100 lines", *domains], ([x, *job.marked(x, domains)] for x in methods)
+    )
+
+
+def lora(at: Workspace) -> Table:
+    variants = {"LoRA": {"method": "finetune", "lora.rank": 16}}
+    keys = {"domains": ["medical"], "methods": ["base", "finetune"], "variants": variants}
+    job = at.train(400, keys | {"eval.baseline": "base", "seeds": [0]})
+
+    def megabytes(method: str) -> float | None:
+        files = () if method == "base" else job.folder(method, "medical", "model").iterdir()
+        return sum(each.stat().st_size for each in files) / 1e6 or None
+
+    return table(
+        ["400 medical pairs", "test BLEU", "MB on disk"],
+        ([x, *job.marked(x, ["medical"]), megabytes(x)] for x in job.outcomes),
     )
 
 
@@ -87,8 +109,7 @@ def _heading(at: Workspace) -> str:
 
 def _scores(job: Finished, method: str, domains: list[str]) -> list[str | float | None]:
     """Return the BLEU on each domain, and then their mean with its spread."""
-    rows: list[Any] = [job.measure(method, "bleu", each) for each in domains]
-    return [*(each["mean"] for each in rows), _spread(job.measure(method, "bleu"))]
+    return [*job.bleu(method, domains), _spread(job.measure(method, "bleu"))]
 
 
 def _spread(row: dict[str, Any] | None) -> str | float | None:

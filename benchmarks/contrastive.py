@@ -1,15 +1,10 @@
 """What SCD's contrastive term sees, and where its gradient points.
 
-    python benchmarks/contrastive.py OUTPUT DOMAINS OLD NEW
-
-OUTPUT holds a job over OLD and then NEW, with `eval.halve_dev=true`, of `single` and a variant `kd`
-of `scd` with `scd.beta=0`. A term helps only if its gradient agrees with that of a loss on dev.
+A term can only help if its gradient agrees with that of the loss on unseen pairs.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import get_args
 
 import torch
@@ -19,23 +14,28 @@ import adaptmt
 from adaptmt.data.domain import Domain
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.decoding.translator import Translator
+from adaptmt.methods.scd import ScdSettings
 from adaptmt.models.batch import Example, by_example
 from adaptmt.models.network import Network
+from adaptmt.report.tables import Table, number
 from adaptmt.training import losses
 from adaptmt.training.teacher_cache import Space, TeacherCache, sentence_features
 from adaptmt.training.terms import cross_entropies
+from continual import PAIRS, THREE_DOMAINS
+from tables import table
+from workspace import LANGUAGES, Workspace
 
 SENTENCES, BATCH = 96, 8
-TEMPERATURES = (0.1, 0.02)
 
 BatchLoss = Callable[[Network, slice], Tensor]
 
 
-def gradient(network: Network, loss: BatchLoss) -> Tensor:
+def gradient(network: Network, loss: BatchLoss, count: int) -> Tensor:
+    """Return the gradient of the mean loss over batches, up to a factor that all losses share."""
     network.zero_grad()
-    for start in range(0, SENTENCES, BATCH):
-        (loss(network, slice(start, start + BATCH)).mean() * BATCH / SENTENCES).backward()
-    return torch.cat([each.grad.to_dense().flatten() for each in network.parameters()])
+    for start in range(0, count, BATCH):
+        loss(network, slice(start, start + BATCH)).mean().backward()
+    return torch.cat([each.grad.to_dense().flatten() for each in network.parameters()]).double()
 
 
 def supervised(examples: Sequence[Example], network: Network, rows: slice) -> Tensor:
@@ -46,53 +46,58 @@ def placed(centre: Tensor, axes: Tensor, features: Tensor) -> Tensor:
     return (features - centre) @ axes
 
 
-def main(output: str, data: str, old: str, new: str) -> None:
-    def load(method: str, *order: str) -> Translator:
-        return adaptmt.load(
-            output, method=method, order=order, precision="fp32"
-        )._adapted.translator
+def measure(at: Workspace) -> Table:
+    old, new = names = THREE_DOMAINS[:2]
+    job = at.train(PAIRS, {"domains": names, "methods": ["single", "scd"], "seeds": [0]})
 
-    teacher, rival = load("single", old), load("single", new)
-    domains = [Domain(Path(data, x), "en", "de", halved_dev=True) for x in (old, new)]
-    dev = [teacher.tokenizer.examples(each.scored("dev")) for each in domains]
-    taught = teacher.examples(domains[0].unlabelled.lines, DecodeSettings(beam=1))
+    def load(method: str, domain: str) -> Translator:
+        folder = job.folder(method, domain, "model")
+        return adaptmt.load(folder, *LANGUAGES, precision="fp32").translator
+
+    teacher, rival, student = load("single", old), load("single", new), load("scd", new)
+    domains = [Domain(at.data / "domains" / each, *LANGUAGES) for each in names]
+    tests = [teacher.tokenizer.examples(each.test) for each in domains]
+    taught = teacher.examples(domains[0].dev.sources.lines, DecodeSettings(beam=1))
     examples = [piece for each in taught for piece in each]
+    count = min(SENTENCES, len(examples), *map(len, tests))
+
     states = teacher.states(examples)
     positives, negatives = (sentence_features(x, "mean") for x in (states, rival.states(examples)))
-
     cache = TeacherCache(examples, states, negatives)
     spaces = {kind: partial(placed, *cache.space(kind, "mean")) for kind in get_args(Space)}
-    print("space: the teacher's cosine to the hard negative, and to the easy ones")
-    for name, into in spaces.items():
-        hard, easy = (
-            torch.cosine_similarity(into(positives), into(negatives).roll(x, 0)).mean()
-            for x in (0, 1)
-        )
-        print(f"  {name}: {hard:.3f} {easy:.3f}")
+
+    def cosines(shift: int) -> list[float | None]:
+        pairs = ((into(positives), into(negatives).roll(shift, 0)) for into in spaces.values())
+        return [*(float(torch.cosine_similarity(*each).mean()) for each in pairs), None]
+
+    def contrastive(space: str, network: Network, rows: slice) -> Tensor:
+        anchors = sentence_features(by_example(network(examples[rows]), examples[rows]), "mean")
+        anchors, near, far = map(spaces[space], (anchors, positives[rows], negatives[rows]))
+        return losses.contrastive(anchors, near, far, ScdSettings.temperature)
 
     def distillation(network: Network, rows: slice) -> Tensor:
         logits = network.head(network(examples[rows]))
         return losses.distillation(logits, teacher.network.head(torch.cat(states[rows])))
 
-    def contrastive(space: str, temperature: float, network: Network, rows: slice) -> Tensor:
-        anchors = sentence_features(by_example(network(examples[rows]), examples[rows]), "mean")
-        anchors, near, far = map(spaces[space], (anchors, positives[rows], negatives[rows]))
-        return losses.contrastive(anchors, near, far, temperature)
+    def compared(translator: Translator) -> tuple[list[float], list[float]]:
+        """Return each term's norm over the new domain's, and its cosine to the old domain's."""
+        network, norms, agreements = translator.model.network, [], []
+        on_old, on_new = (gradient(network, partial(supervised, each), count) for each in tests)
+        for term in (*(partial(contrastive, each) for each in spaces), distillation):
+            found = gradient(network, term, count)
+            norms.append(float(found.norm() / on_new.norm()))
+            agreements.append(float(torch.cosine_similarity(found, on_old, 0)))
+        return norms, agreements
 
-    terms: dict[str, BatchLoss] = {"distillation": distillation} | {
-        f"{space}, temperature {each}": partial(contrastive, space, each)
-        for space in spaces
-        for each in TEMPERATURES
-    }
-    for moment, student in (("start", teacher), ("end", load("kd", old, new))):
-        network = student.model.network
-        on_dev = [gradient(network, partial(supervised, each)).double() for each in dev]
-        print(f"at the {moment}: norm over that of {new}'s, and cosine to {old}'s and {new}'s")
-        for name, term in terms.items():
-            found = gradient(network, term).double()
-            cosines = (f"{torch.cosine_similarity(found, each, 0):+.2f}" for each in on_dev)
-            print(f"  {name}: {found.norm() / on_dev[1].norm():.2f}", *cosines, flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    (at_first, _), (at_last, agreements) = compared(teacher), compared(student)
+    rows: list[tuple[str, Sequence[float | None], str]] = [
+        ("the teacher's cosine to the hard negative", cosines(0), "z.3f"),
+        ("to the easy negatives", cosines(1), "z.3f"),
+        ("the gradient's norm over cross-entropy's, at the start of a stage", at_first, ".1f"),
+        ("at its end", at_last, ".1f"),
+        ("its cosine to the gradient of the old domain's loss, at the end", agreements, "z.2f"),
+    ]
+    return table(
+        [f"From {old} to {new}", *spaces, "distillation"],
+        ([title, *(number(each, style) for each in values)] for title, values, style in rows),
+    )

@@ -9,8 +9,11 @@ import typer
 
 import cleaning
 import continual
+import contrastive
+import datastores
 import long_sentences
 import markup
+import monolingual
 import tags
 import terms
 from adaptmt.report.tables import Table
@@ -22,9 +25,19 @@ PAGE = Path(__file__).parents[1] / "docs/results.md"
 EXPERIMENTS: dict[str, Callable[[Workspace], Table]] = {
     "five-domains": continual.five_domains,
     "contrastive-term": continual.contrastive_term,
+    "contrastive-gradients": contrastive.measure,
     "few-pairs": lambda at: continual.two_domains(at, 100, 400),
     "many-pairs": lambda at: continual.two_domains(at, 4000),
     "demo": continual.demo,
+    "decoder-only": continual.decoder_only,
+    "lora": continual.lora,
+    "datastores": datastores.five_datastores,
+    "small-datastores": datastores.small_datastores,
+    "large-datastore": datastores.large_datastore,
+    "near-matches": datastores.edited_sources,
+    "lambda-sweep": datastores.likelihood_search,
+    "no-parallel-text": monolingual.no_parallel_text,
+    "monolingual-halves": monolingual.halves,
     "bad-pairs": lambda at: cleaning.measure(at.data / "domains", at.model),
     "tags": lambda at: tags.measure(
         [at.data / "markup" / each for each in ("words", "eurlex", "help")], at.model

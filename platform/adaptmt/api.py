@@ -1,6 +1,5 @@
 """What the command line does, for Python. `adaptmt` itself has these names."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -61,13 +60,10 @@ def export(loaded: "Loaded", out: AnyPath, *, mlflow: bool = False, adapter: boo
 def run(job: AnyPath, overrides: Mapping[str, Any] | None = None, **keys: Any) -> Results:
     """Run a job file or continue it. Keys with a dot, such as `train.steps`, go in `overrides`."""
     from adaptmt.cli.run import finish
-    from adaptmt.runs.job_file import TEXT_KEYS
+    from adaptmt.runs.job_file import as_overrides
 
-    written = [
-        f"{key}={value or '' if key in TEXT_KEYS else json.dumps(value, default=os.fspath)}"
-        for key, value in {**(overrides or {}), **keys}.items()
-    ]
-    return read_results(finish(Path(job), written).plan.job.output)
+    finished = finish(Path(job), as_overrides({**(overrides or {}), **keys}))
+    return read_results(finished.plan.job.output)
 
 
 def read_results(output: AnyPath | Location) -> Results:

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
@@ -69,6 +70,14 @@ def write_job(path: Path, settings: Mapping[str, Any], comment: str) -> None:
 def plain(value: Any) -> Any:
     """Return a value without the comments and styles that the parser keeps."""
     return json.loads(json.dumps(value, default=str))
+
+
+def as_overrides(values: Mapping[str, Any]) -> list[str]:
+    """Write Python's values as the command line has them."""
+    return [
+        f"{key}={value or '' if key in TEXT_KEYS else json.dumps(value, default=os.fspath)}"
+        for key, value in values.items()
+    ]
 
 
 def overridden(entries: JobFile, overrides: Sequence[str]) -> JobFile:
