@@ -15,6 +15,7 @@ import environments
 import in_process
 import outputs
 import shell
+from adaptmt.cli.console import noise_to
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.datastore import Datastore
 from outputs import tracked
@@ -205,6 +206,14 @@ def test_translate_reproduces_a_row_even_after_the_output_has_moved(job, tmp_pat
         (tmp_path / "in").write_text("\n".join(sources), "utf-8")
         printed = command("translate", *options, "--max-length-ratio=1.5", "-i", tmp_path / "in")
         assert printed == (moved / row["hypotheses"]).read_text("utf-8")
+
+
+def test_the_log_gets_the_noise_of_a_notebook_too(capsys, tmp_path):
+    """Like a notebook, capsys replaces Python's streams and leaves the descriptors alone."""
+    with noise_to(tmp_path / "log"):
+        print("noise", file=sys.stderr, flush=True)
+    print("news")
+    assert capsys.readouterr() == ("news\n", "") and (tmp_path / "log").read_text() == "noise\n"
 
 
 def test_one_process_starts_one_private_cluster_after_another():

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,7 +60,9 @@ def noise_to(log: Path) -> Iterator[None]:
     with log.open("ab") as file:
         point([file.fileno()] * 2)
     try:
-        yield
+        # A notebook's streams do not write to those descriptors.
+        with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
+            yield
     finally:
         point(originals)
         for each in originals:

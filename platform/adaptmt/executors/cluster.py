@@ -104,7 +104,7 @@ def connect() -> Iterator[Cluster]:
         finally:
             workers = _children_of(daemons)
             ray.shutdown()
-            _forget_token()
+            _reread_settings()
             for each in workers:  # one that is still starting would not notice for a while
                 with suppress(psutil.Error):
                     each.kill()
@@ -135,9 +135,7 @@ def _start_local(home: Path) -> None:
         import ray
         from ray._private.utils import get_num_cpus
 
-        # Ray read this one's variable on import, which a calling program may have done earlier.
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-        _forget_token()
+        _reread_settings()
         # "local" ignores the address that a killed Ray leaves behind in its temporary folder.
         ray.init(
             "local",
@@ -152,11 +150,14 @@ def _start_local(home: Path) -> None:
         os.environ.update(before)
 
 
-def _forget_token() -> None:
-    """Ray reads its token once in a process, but each private cluster has one of its own."""
+def _reread_settings() -> None:
+    """Ray reads these once in a process, but a private cluster has its own while it lasts."""
+    from ray._private import ray_constants as constants
     from ray._raylet import AuthenticationTokenLoader
 
     AuthenticationTokenLoader.instance().reset_cache()
+    variable, default = constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not constants.IS_WINDOWS_OR_OSX
+    constants.ENABLE_RAY_CLUSTER = constants.env_bool(variable, default)
 
 
 def _usable_gpus() -> int:
