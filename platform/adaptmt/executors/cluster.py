@@ -153,7 +153,7 @@ def _start_local(home: Path) -> None:
 def _reread_settings() -> None:
     """Ray reads these once in a process, but a private cluster has its own while it lasts."""
     from ray._private import ray_constants as constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
     variable, default = constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not constants.IS_WINDOWS_OR_OSX
