@@ -83,9 +83,7 @@ def decoder_only(at: Workspace) -> Table:
     # The model knows too little German to tell which pairs are misaligned.
     keys = {"domains": domains, "methods": methods, "knn.data": "all", "train.clean": False}
     job = at.train(300, model | quick | keys | {"eval.baseline": "base"})
-    return table(
-        ["Test BLEU, 100 lines", *domains], ([x, *job.marked(x, domains)] for x in methods)
-    )
+    return table(["Test BLEU, 100 lines", *domains], job.marked_rows(domains))
 
 
 def lora(at: Workspace) -> Table:

@@ -1,6 +1,7 @@
 """The experiments on datastores of parallel text."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import adaptmt
@@ -43,7 +44,7 @@ def five_datastores(at: Workspace) -> Table:
         [
             ["no datastore", *job.bleu("base", columns), *_bleu(at, [], general)],
             ["its own datastore", *job.bleu(METHOD, columns), None],
-            ["all five datastores", *together, sum(together) / len(together), on_general],
+            ["all five datastores", *together, fmean(together), on_general],
             ["its own, with a fixed lambda", *job.bleu("fixed", columns), None],
             row("that lambda", [each.lambda_ for each in mixings], ".1f"),
             row("keys", [each.size for each in stores], ","),

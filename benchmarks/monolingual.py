@@ -24,9 +24,7 @@ def halves(at: Workspace) -> Table:
     keys = {"domains": DOMAINS, "general": general, "methods": METHODS, "variants": VARIANTS}
     fixed = {"knn.gate": False, "knn.rounds": 2, "knn.patience": None}
     job = at.retrieve("monolingual", {**keys, **fixed})
-    return table(
-        ["Test BLEU", *DOMAINS], ([each, *job.marked(each, DOMAINS)] for each in job.outcomes)
-    )
+    return table(["Test BLEU", *DOMAINS], job.marked_rows(DOMAINS))
 
 
 def no_parallel_text(at: Workspace) -> Table:
@@ -39,5 +37,5 @@ def no_parallel_text(at: Workspace) -> Table:
     job = at.retrieve("monolingual", {"data": domain.parent, "knn.rounds": 1})
     return table(
         [f"From {len(half):,} German lines", "test BLEU on medical"],
-        ([each, *job.marked(each, ["medical"])] for each in job.outcomes),
+        job.marked_rows(["medical"]),
     )

@@ -46,6 +46,10 @@ class Finished:
         rows = (self.measure(method, "bleu", each) for each in domains)
         return [x and f"{x['mean']:.1f}" + " †" * ((x["p_value"] or 1) < SIGNIFICANT) for x in rows]
 
+    def marked_rows(self, domains: list[str]) -> list[list[str | None]]:
+        """Return each method's name and its marked scores."""
+        return [[method, *self.marked(method, domains)] for method in self.outcomes]
+
     def folder(self, method: str, domain: str, kind: str) -> Path:
         """Return the `model` or the `datastore` that was scored on a domain."""
         rows = self.outcomes[method].kept
