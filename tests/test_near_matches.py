@@ -18,7 +18,7 @@ from adaptmt.retrieval import near_matches
 from adaptmt.retrieval.editing import add_pairs
 from adaptmt.retrieval.gate import Gate
 from adaptmt.retrieval.mixing import log_shares
-from adaptmt.translation import contrast
+from adaptmt.translation import contrast, retrying
 from adaptmt.translation.words import Comparison
 from stores import translate
 from toy_language import HOUSE_TERM, USUAL_TERM, WORDS, Instruction
@@ -119,7 +119,7 @@ def test_the_evidence_is_the_likelihood_ratio_of_transformers(toy):
     def likelihood(source):
         pair = source, STORED.target()
         logits, labels = tiny_models.forced_logits("t5", model, tokenizer, [pair])
-        return -torch.nn.functional.cross_entropy(logits, labels, reduction="sum").item()
+        return -torch.nn.functional.cross_entropy(logits, labels, reduction="none")
 
     text = STORED._replace(period="week").source
     stored = [(STORED.source, STORED.target())]
@@ -127,8 +127,24 @@ def test_the_evidence_is_the_likelihood_ratio_of_transformers(toy):
     found = contrast.shortfalls(
         toy, outputs, {x: contrast.rivals_of(x, y, stored) for x, y in outputs.items()}
     )
-    expected = contrast.AGAINST_STORED - likelihood(text) + likelihood(STORED.source)
+    evidence = likelihood(text) - likelihood(STORED.source)
+    expected = (2.5 - evidence.sum() - 2 * evidence.min()).item()
     assert found == {text: pytest.approx(expected, abs=1e-3), "new": 0} and expected > 4
+
+
+@pytest.mark.parametrize(
+    ("evidence", "is_in_doubt"),
+    [
+        ([-0.9, -0.5, 5.1, -1.3, 1.1, -0.5], True),  # "Fünf|t|jahr" for "five weeks"
+        ([-1.8, -1.3, 6.8], True),  # "die beiden ... vier" for "the four"
+        ([-1.8, 11.6, 1.1], False),
+        ([0.1, 2.9], False),
+        ([-2.8, 20.0], True),
+    ],
+)
+def test_an_odd_token_does_not_make_up_for_a_stored_word(evidence, is_in_doubt):
+    shortfall = contrast.AGAINST_STORED.shortfall(torch.tensor(evidence))
+    assert (shortfall > retrying.TOLERANCE) == is_in_doubt
 
 
 @given(st.integers(0, 1000), st.floats(0, 0.39))

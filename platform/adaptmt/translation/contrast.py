@@ -5,15 +5,15 @@ else. So the output is forced under both, and the difference of the log-likeliho
 """
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from torch import Tensor
 
 from adaptmt.data.text import Pair
 from adaptmt.decoding.translator import Translator
 from adaptmt.retrieval.forcing import log_likelihoods
 from adaptmt.translation.words import FUZZY_MATCH, Comparison
 
-# The evidence that an output needs, in nats: against the stored source, and against the input with
-# one of several differences undone. Some differences change no translation, so the second is lower.
-AGAINST_STORED, AGAINST_ONE_DIFFERENCE = 2.5, 0.0
 FOR_EACH_TOKEN = -2.0  # or an output that has the old word beside the new one would pass
 # Shares of words. A text is like a stored one if they overlap, or if it contains most of that one.
 COPIED, CONTAINED, VERBATIM = 0.65, 0.75, 0.85
@@ -21,7 +21,26 @@ COPIED, CONTAINED, VERBATIM = 0.65, 0.75, 0.85
 # if the output is nearly the stored target.
 MOST_DIFFERENCES, SMALL_DIFFERENCE_WORDS = 3, 5
 
-Rivals = dict[str, float]  # similar sources, each with the evidence that is needed against it
+
+class Margin(NamedTuple):
+    """The evidence that an output needs against one rival."""
+
+    nats: float
+    # For each nat by which any one token favours the rival. A search that keeps the stored word
+    # tends to put an odd token beside it, which the model finds likelier under the input.
+    more_nats: float = 0.0
+
+    def shortfall(self, evidence: Tensor) -> float:
+        least = min(float(evidence.min()), 0.0)
+        needed = self.nats - self.more_nats * least
+        return max(needed - float(evidence.sum()), FOR_EACH_TOKEN - least)
+
+
+# Against the stored source, and against the input with one of several differences undone. Some
+# differences change no translation, so the second is lower.
+AGAINST_STORED, AGAINST_ONE_DIFFERENCE = Margin(2.5, more_nats=2.0), Margin(0.0)
+
+Rivals = dict[str, Margin]  # by similar source
 
 
 def rivals_of(text: str, output: str, stored: Iterable[Pair]) -> Rivals:
@@ -61,7 +80,5 @@ def shortfalls(
         for rival, needed in rivals[text].items():
             own, other = (by_token.get((each, outputs[text])) for each in (text, rival))
             if own is not None and other is not None:  # or one is too long for the model
-                evidence = own - other
-                stalest = FOR_EACH_TOKEN - float(evidence.min())
-                found[text] = max(found[text], needed - float(evidence.sum()), stalest)
+                found[text] = max(found[text], needed.shortfall(own - other))
     return found
