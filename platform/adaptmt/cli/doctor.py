@@ -9,7 +9,7 @@ from pathlib import Path
 from adaptmt.cli.console import noise_to
 from adaptmt.errors import AdaptmtError, require
 from adaptmt.executors import cluster
-from adaptmt.executors.diagnosis import Finding, NodeCheck, finding, nearest_folder, versions
+from adaptmt.executors.diagnosis import Finding, NodeCheck, finding, versions
 from adaptmt.executors.environment import cluster_address
 from adaptmt.executors.resources import allocate
 from adaptmt.models.source import ModelSource
@@ -20,6 +20,7 @@ from adaptmt.serving.choosing import find_package
 from adaptmt.storage.files import write_lines
 from adaptmt.storage.location import Location
 from adaptmt.storage.node_cache import cache
+from adaptmt.storage.paths import nearest_folder
 from adaptmt.tracking import server
 
 

@@ -13,7 +13,7 @@ from adaptmt.methods.shared.stage import Stage
 from adaptmt.runs.outcomes import Outcome, by_domain, mean_over_domains, outcomes_in
 from adaptmt.runs.plan import Plan
 from adaptmt.runs.records import Row
-from adaptmt.storage.paths import exists
+from adaptmt.storage.paths import nearest_folder
 from adaptmt.sweeps.trials import METRICS, Record, text_of
 from adaptmt.translation.rendering import LINE_COUNTS, SPAN_COUNTS, TERM_COUNTS
 from adaptmt.workflow.artifacts import ArtifactStore
@@ -44,8 +44,7 @@ def print_plan(plan: Plan, store: ArtifactStore) -> None:
         most = 2 * max(copies) * 4 * footprint.weights  # in fp32, with a draft beside it
         print(f"Each stage in training takes up to {decimal(most)} more, for its checkpoint.")
     if to_do and not store.output.is_remote:
-        folder = next(filter(exists, (store.output.path, *store.output.path.parents)))
-        free = shutil.disk_usage(folder).free
+        free = shutil.disk_usage(nearest_folder(store.output.path)).free
         print(f"The output's disk has {'only ' * (free < size)}{decimal(free)} free.")
 
 

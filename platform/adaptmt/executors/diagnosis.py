@@ -26,7 +26,7 @@ from adaptmt.models.source import ModelSource
 from adaptmt.retrieval.approximate import load_faiss
 from adaptmt.storage.location import Location
 from adaptmt.storage.node_cache import cache, shown
-from adaptmt.storage.paths import exists
+from adaptmt.storage.paths import nearest_folder
 
 LIBRARIES = "torch", "transformers", "ray", "numpy", "mlflow"
 LEAST_FREE_GB = 5
@@ -49,10 +49,6 @@ def finding(check: str, work: Callable[[], str]) -> Finding:
 def versions() -> dict[str, str]:
     found = {name: version(name).partition("+")[0] for name in LIBRARIES}
     return {"Python": platform.python_version()} | found
-
-
-def nearest_folder(path: Path) -> Path:
-    return next(each for each in (path.resolve(), *path.resolve().parents) if exists(each))
 
 
 def disk(path: Path) -> str:

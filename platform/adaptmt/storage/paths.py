@@ -27,6 +27,11 @@ def is_dir(path: Path) -> bool:
     return (status := _status(path)) is not None and stat.S_ISDIR(status.st_mode)
 
 
+def nearest_folder(path: Path) -> Path:
+    """Return the path, or else the closest of its parents that exists."""
+    return next(each for each in (path.resolve(), *path.resolve().parents) if exists(each))
+
+
 def children(folder: Path, pattern: str = "*") -> list[Path]:
     """Return the entries of a folder whose names match, in order. An absent folder has none."""
     try:
