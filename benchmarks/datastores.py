@@ -76,12 +76,12 @@ def large_datastore(at: Workspace) -> Table:
 
 
 def edited_sources(at: Workspace) -> Table:
-    job = _built(at, domains := ["medical", "law"])
+    job = _built(at, FIVE_DOMAINS)
     return table(
         ["Edited sources", *near_matches.COLUMNS],
         (
             [x, *near_matches.tally(near_matches.judged(job.folder(METHOD, x, "datastore")))]
-            for x in domains
+            for x in FIVE_DOMAINS
         ),
     )
 

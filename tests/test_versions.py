@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from ruff import find_ruff_bin
 
 import adaptmt
 import shell
@@ -42,7 +43,7 @@ def test_ruff_refuses_newer_syntax_in_all_that_the_gpu_code_imports():
     ours = [path for path in map(Path, imported) if any(map(path.is_relative_to, folders))]
     assert ROOT / "platform/adaptmt/decoding/search.py" in ours
     for path in ours:
-        ruff = sys.executable, "-m", "ruff", "check", "--stdin-filename", path
+        ruff = find_ruff_bin(), "check", "--stdin-filename", path
         assert "on Python 3.12" in shell.call(*ruff, input='t""\n', ok=False, cwd=ROOT).stdout
 
 
