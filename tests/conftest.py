@@ -1,6 +1,7 @@
 """The GPU tests load this too, so what only the other tests need is imported by its fixture."""
 
 import functools
+import gc
 import os
 import uuid
 
@@ -37,6 +38,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # or a twentieth of the time goes on looking for garbage
 
 SLOWEST_FILES = {"test_cluster", "test_jobs_on_ray", "test_sweep_on_ray", "test_sweeps"}
 
@@ -60,6 +62,11 @@ def model_folder(tmp_path_factory):
         return path
 
     return folder
+
+
+@pytest.fixture(scope="module")
+def toy(toy_model):
+    return Translator(Model(ModelSource.find(str(toy_model)), "en", "de"), "fp32")
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,6 @@ import format_2
 import stores
 import tiny_models
 from adaptmt.decoding.settings import DecodeSettings
-from adaptmt.decoding.translator import Translator
-from adaptmt.models.model import Model
-from adaptmt.models.source import ModelSource
 from adaptmt.retrieval import near_matches
 from adaptmt.retrieval.editing import add_pairs
 from adaptmt.retrieval.gate import Gate
@@ -33,11 +30,6 @@ EDITS = [
     if word != getattr(original, name)
 ]
 SOURCES, TARGETS = [each.source for each in EDITS], [each.target() for each in EDITS]
-
-
-@pytest.fixture(scope="module")
-def toy(toy_model):
-    return Translator(Model(ModelSource.find(str(toy_model)), "en", "de"), "fp32")
 
 
 def build(toy, folder, *arguments):
@@ -111,6 +103,13 @@ def test_a_new_sentence_after_a_stored_one_is_not_lost(toy, credulous, tmp_path)
     add_pairs(store, toy, [(f"{EDITS[0].source} Please.", f"{TARGETS[0]} Bitte.")])
     outputs = translate(toy, [f"{x.source} {new.source}" for x in (STORED, EDITS[0])], store)
     assert meanings(outputs) == [f"{x.target()} {new.target()}" for x in (STORED, EDITS[0])]
+
+
+def test_a_close_match_is_a_rival_even_if_the_output_has_little_of_its_target():
+    stored = [("Rename the folder now.", "Der Ordner bekommt jetzt einen anderen Namen.")]
+    output = "Der Ordner umbenennen Sie die Datei."
+    assert [*contrast.rivals_of("Rename the file now.", output, stored)] == [stored[0][0]]
+    assert not contrast.rivals_of("Rename that file now.", output, stored)
 
 
 def test_the_evidence_is_the_likelihood_ratio_of_transformers(toy):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adaptmt.models.batch import Tokens
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.approximate import ApproximateIndex
 from adaptmt.retrieval.datastore import Datastore
@@ -19,6 +20,7 @@ from adaptmt.retrieval.tensor_files import require_sound
 
 # A GPU scans this many unit vectors itself, so that no step waits for FAISS and the host.
 MAX_SCANNED_KEYS = {"cpu": 0, "cuda": 2_000_000}
+RUN_TOKENS = 8  # so many in a row are seldom a stored target's by chance
 
 
 class Neighbours(NamedTuple):
@@ -62,6 +64,15 @@ class Retriever:
         found = Sources.joined(map(Sources.load, self.datastore.sources))
         return replace(found, signatures=found.signatures.to(self.device))
 
+    def holds_a_run_of(self, tokens: Tokens) -> bool:
+        """Tell whether a stored target has any `RUN_TOKENS` of these in a row."""
+        runs = _hashed_runs(np.array(tokens, np.int64))
+        return bool((self._runs.searchsorted(runs) < self._runs.searchsorted(runs, "right")).any())
+
+    @cached_property
+    def _runs(self) -> np.ndarray:
+        return np.sort(_hashed_runs(self.values.cpu().numpy()))
+
     def keys_at(self, ids: Tensor) -> Tensor:
         """Return the decoder states that these keys were made from."""
         numbers = torch.bucketize(ids := ids.cpu(), self._starts, right=True) - 1
@@ -81,3 +92,11 @@ class Retriever:
         """Return [..., count], latest first. Each pair follows an end of sentence."""
         steps = torch.arange(1, count + 1, device=ids.device)
         return self.values.take((ids[..., None] - steps).clamp(min=-1))
+
+
+def _hashed_runs(tokens: np.ndarray) -> np.ndarray:
+    hashes = np.zeros(max(len(tokens) - RUN_TOKENS + 1, 0), np.int64)
+    for start in range(RUN_TOKENS):
+        hashes *= 1_000_003  # it is larger than any vocabulary
+        hashes += tokens[start : start + len(hashes)]
+    return hashes

@@ -17,6 +17,7 @@ from adaptmt.translation.words import FUZZY_MATCH, Comparison
 FOR_EACH_TOKEN = -2.0  # or an output that has the old word beside the new one would pass
 # Shares of words. A text is like a stored one if they overlap, or if it contains most of that one.
 COPIED, CONTAINED, VERBATIM = 0.65, 0.75, 0.85
+CLOSE = 0.7  # so close a source can leave its words in an output that is otherwise the model's
 # Each rival costs a pass through the model. A large difference is easily seen, so it is tested only
 # if the output is nearly the stored target.
 MOST_DIFFERENCES, SMALL_DIFFERENCE_WORDS = 3, 5
@@ -44,15 +45,13 @@ Rivals = dict[str, Margin]  # by similar source
 
 
 def rivals_of(text: str, output: str, stored: Iterable[Pair]) -> Rivals:
-    """Return the sources that an output must not translate, if it has copied a fuzzy match."""
+    """Return the sources that an output must not translate, if a fuzzy match may have led it."""
     copied = [
         (ours, theirs, source)
         for source, target in stored
         if (ours := Comparison(text, source)).overlap < 1
         and (ours.overlap >= FUZZY_MATCH or ours.coverage >= CONTAINED)
-        and (
-            (theirs := Comparison(output, target)).overlap >= COPIED or theirs.coverage >= CONTAINED
-        )
+        and (_is_copy(theirs := Comparison(output, target)) or ours.overlap >= CLOSE)
     ]
     if not copied:
         return {}
@@ -65,6 +64,13 @@ def rivals_of(text: str, output: str, stored: Iterable[Pair]) -> Rivals:
     return {
         x: needed for x, words, needed in cases if is_verbatim or words <= SMALL_DIFFERENCE_WORDS
     }
+
+
+def follows_a_close_match(text: str, output: str, stored: Iterable[Pair]) -> bool:
+    return any(
+        Comparison(text, source).overlap >= CLOSE and _is_copy(Comparison(output, target))
+        for source, target in stored
+    )
 
 
 def shortfalls(
@@ -82,3 +88,7 @@ def shortfalls(
             if own is not None and other is not None:  # or one is too long for the model
                 found[text] = max(found[text], needed.shortfall(own - other))
     return found
+
+
+def _is_copy(comparison: Comparison) -> bool:
+    return comparison.overlap >= COPIED or comparison.coverage >= CONTAINED

@@ -19,7 +19,7 @@ from adaptmt.retrieval.forcing import log_likelihoods
 from adaptmt.retrieval.retriever import Retriever
 from adaptmt.retrieval.scorer import RetrievalScorer
 from adaptmt.retrieval.sources import Sources, signatures
-from adaptmt.translation.contrast import Rivals, rivals_of
+from adaptmt.translation.contrast import Rivals, follows_a_close_match, rivals_of
 from adaptmt.translation.segmenting import sentences_of
 from adaptmt.translation.words import FUZZY_MATCH, Comparison
 
@@ -112,6 +112,11 @@ class TranslationMemory:
         """For each source and its output, return what else that output may be translating."""
         found = zip(outputs.items(), self._candidates([*outputs]), strict=True)
         return {text: rivals_of(text, output, pairs) for (text, output), pairs in found}
+
+    def closely_matched(self, outputs: Mapping[str, str]) -> set[str]:
+        """Return the sources whose outputs are much like the target of a close match."""
+        found = zip(outputs.items(), self._candidates([*outputs]), strict=True)
+        return {x for (x, output), pairs in found if follows_a_close_match(x, output, pairs)}
 
     def _candidates(self, texts: Sequence[str]) -> list[list[Pair]]:
         encoded = map(self._tokenizer.without_signals, self._tokenizer.encode_sources(texts))

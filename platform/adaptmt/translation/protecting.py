@@ -17,7 +17,7 @@ from adaptmt.translation.alignment import Aligner
 from adaptmt.translation.alphabet import UNKNOWN, Alphabet
 from adaptmt.translation.chatter import without_chatter
 from adaptmt.translation.copying import copied_part
-from adaptmt.translation.coverage import omissions
+from adaptmt.translation.coverage import is_overlong, omissions
 from adaptmt.translation.masks import Style, for_model
 from adaptmt.translation.numbers import unmatched_numbers
 from adaptmt.translation.rendering import Rendering, Renderings, Segment
@@ -88,6 +88,7 @@ class SentenceTranslator:
                 omitted=[omitted[text]] if text in omitted else [],
                 copied=[copied] if copied else [],
                 is_cut=each.is_cut or (_repeats(output) and not _repeats(text)),
+                is_overlong=is_overlong(text, output, *languages),
             )
             is_sound = segment.is_sound and each.is_whole
             checked[text] = each._replace(segments=[segment._replace(is_sound=is_sound)])

@@ -21,7 +21,7 @@ class Flag(NamedTuple):
     """A reason for a person to check a line."""
 
     line: int
-    kind: Literal["omission", "copy", "unended", "numbers", "span", "term"]
+    kind: Literal["omission", "addition", "copy", "unended", "numbers", "span", "term"]
     reason: str
 
 
@@ -46,30 +46,36 @@ class Rendering(NamedTuple):
     guessed: int = 0  # the spans that the model did not place
     terms: int = 0  # of the glossary, in the source
     is_cut: bool = False  # the model looped, or did not come to an end
+    is_overlong: bool = False  # it says far more than its source
 
     @classmethod
     def of(cls, text: str, parts: Sequence[Self]) -> Self:
         """Return the rendering of a text that was put together from these."""
         if not parts:
             return cls(text)
-        _, *lists, guessed, terms, is_cut = zip(*parts, strict=True)
-        return cls(text, *([*chain(*x)] for x in lists), sum(guessed), sum(terms), any(is_cut))  # type: ignore[arg-type,call-arg]
+        _, *lists, guessed, terms, is_cut, is_overlong = zip(*parts, strict=True)
+        totals = sum(guessed), sum(terms), any(is_cut), any(is_overlong)
+        return cls(text, *([*chain(*x)] for x in lists), *totals)  # type: ignore[arg-type,call-arg]
+
+    @property
+    def runs_on(self) -> bool:
+        return self.is_cut or self.is_overlong
 
     @property
     def is_whole(self) -> bool:
-        return not (self.is_cut or self.omitted or self.copied)
+        return not (self.runs_on or self.omitted or self.copied)
 
     @property
     def faults(self) -> tuple[int, ...]:
         """Of two renderings, the one with the smaller is sounder."""
-        return self.is_cut, sum(map(len, [*self.omitted, *self.copied])), len(self.numbers)
+        return self.runs_on, sum(map(len, [*self.omitted, *self.copied])), len(self.numbers)
 
     @property
     def counts(self) -> dict[str, int]:
         kept = sum(min(self.text.count(x), count) for x, count in Counter(self.spans).items())
         is_exact = bool(self.segments) and all(each.is_exact for each in self.segments)
         lines = map(
-            int, (self.is_cut, bool(self.omitted or self.copied), bool(self.numbers), is_exact)
+            int, (self.runs_on, bool(self.omitted or self.copied), bool(self.numbers), is_exact)
         )
         values = (
             len(self.spans),
@@ -86,6 +92,8 @@ class Rendering(NamedTuple):
         found += [Flag(line, "copy", f"it does not translate {_quoted(x)}") for x in self.copied]
         if self.is_cut:
             found.append(Flag(line, "unended", "the model looped, or did not come to an end"))
+        elif self.is_overlong:
+            found.append(Flag(line, "addition", "it is far longer than its source"))
         if self.numbers:
             listed = ", ".join(self.numbers)
             found.append(

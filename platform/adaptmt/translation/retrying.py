@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import inf
 
 from adaptmt.decoding.scoring import Scorer
 from adaptmt.decoding.settings import DecodeSettings
@@ -9,6 +10,7 @@ from adaptmt.decoding.translator import Translator
 from adaptmt.translation.casing import Truecaser
 from adaptmt.translation.contrast import shortfalls
 from adaptmt.translation.copying import without_copying
+from adaptmt.translation.hallucination import hallucinated
 from adaptmt.translation.memory import TranslationMemory
 from adaptmt.translation.protecting import SentenceTranslator
 from adaptmt.translation.rendering import Cut, Rendering, Renderings, pieces_in, rejoined
@@ -44,7 +46,11 @@ class Retries:
         tries: dict[str, list[tuple[Rendering, float]]] = {text: [] for text in texts}
 
         def doubted(found: Renderings) -> list[str]:
-            lacking = shortfalls(self.translator, _texts_of(found), rivals)
+            outputs = _texts_of(found)
+            suspects = {x: outputs[x] for x in hallucinated(memory.scorer, found)}
+            # However free a close match's translation is, it is what the user stored.
+            unfounded = suspects.keys() - memory.closely_matched(suspects)
+            lacking = shortfalls(self.translator, outputs, rivals) | dict.fromkeys(unfounded, inf)
             for text, rendering in found.items():
                 tries[text].append((rendering, lacking[text]))
             return [text for text, x in found.items() if any(x.faults) or lacking[text] > TOLERANCE]
