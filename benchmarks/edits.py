@@ -144,7 +144,6 @@ def _extended(source: str, target: str) -> Iterator[Edit]:
             yield Edit(source[:-1] + clause, partial(_says, wanted, ""))
 
 
-# The product was designed on the first four kinds alone.
 KINDS = {
     "a number": _numbers,
     '"not" added': _negated,
