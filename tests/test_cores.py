@@ -144,6 +144,7 @@ def test_only_a_process_with_one_thread_forks_and_a_killed_fork_is_an_error():
 
 
 @forks
+@pytest.mark.slow
 def test_a_loaded_translator_forks_and_works_in_a_users_pool(model_folder, indexed_store):
     found = printed_by(LOADED_AND_FORKED, model_folder("t5"), indexed_store, *SOURCES[:6])
     assert found == ["True"] * 3

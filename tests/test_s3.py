@@ -59,6 +59,7 @@ def test_each_worker_is_sent_all_that_its_task_reads(
     assert outputs.differences(locate(f"{bucket}/run").fetch(), local) == 0
 
 
+@pytest.mark.slow
 def test_a_run_is_continued_and_used_from_another_machine(
     bucket, s3, without_ray, model_folder, tmp_path, downloads
 ):

@@ -199,6 +199,7 @@ def test_a_stopped_trial_goes_on_if_those_that_beat_it_fail(start, search):
     assert sorted(each.status for each in sweep.record.trials) == ["failed", "finished"]
 
 
+@pytest.mark.slow
 def test_retrieval_is_ranked_once_over_one_set_of_stores(start, search, tmp_path):
     space = (ROOT / "tune_spaces/lambda_k.yaml").read_text()
     settings = ["domains=[recipes]", "knn.rounds=2", "knn.dev_limit=8", "sweep.decoded=5"]
