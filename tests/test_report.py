@@ -134,6 +134,7 @@ def test_the_page_draws_every_chart_alone_and_shows_markup_as_text(job, tmp_path
 
 
 @browser.needs_chromium
+@pytest.mark.slow
 def test_the_link_opens_a_view_with_every_order_drawn_on_loopback(job, tmp_path):
     output = shutil.copytree(job.output, tmp_path / job.output.name)
     client = MlflowClient(f"sqlite:///{output}/mlflow.db")

@@ -17,6 +17,7 @@ def tracking_server(s3, tmp_path_factory):
         yield url
 
 
+@pytest.mark.slow
 def test_a_job_is_tracked_and_its_model_registered_through_the_proxy(
     tracking_server, s3, bucket, without_ray, model_folder, tmp_path, monkeypatch
 ):

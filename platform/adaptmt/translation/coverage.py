@@ -38,7 +38,7 @@ def omissions(aligner: Aligner, pairs: Sequence[Pair], src: str, tgt: str) -> di
 
 
 def is_overlong(source: str, translation: str, src: str, tgt: str) -> bool:
-    """Names and addresses in ASCII are no shorter for standing in a compact script."""
+    # Names and addresses in ASCII are no shorter for standing in a compact script.
     in_ascii = sum(map(str.isascii, translation))
     whole = _length(translation, tgt)
     mixed = in_ascii + whole * (1 - in_ascii / max(len(translation), 1))
