@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import torch
+
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.retrieval import indexing, shard
 from adaptmt.retrieval.datastore import Datastore, Origin, numbered
+from adaptmt.retrieval.gate import Gate
 from adaptmt.retrieval.gate_fitting import GateSettings, fit_gate
 from adaptmt.retrieval.mixing import Mixing
 from adaptmt.retrieval.retriever import Retriever
@@ -30,6 +33,15 @@ def build(translator, pairs, folder, mixing=None, dev=(), real=False):
         store = replace(store, gate=folder / "gate.safetensors")
     replace(store, mixing=mixing, origins=(Origin("/data/train", real=real),) * 2).save(folder)
     return report
+
+
+def replace_gate(folder, k, weights):
+    """The new one trusts any text, and is linear in the features that `weights` numbers."""
+    gate = Gate(k, (-99.0, -99.0)).requires_grad_(False)
+    gate.direct.weight[0, [*weights]] = torch.tensor([*weights.values()])
+    gate.direct.bias.fill_(-10.0)
+    gate.save(folder / "gate.safetensors")
+    return folder
 
 
 def adapted(translator, *folders):

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 import stores
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.retrieval.datastore import Datastore
-from adaptmt.retrieval.gate import Gate
 from adaptmt.retrieval.retriever import RUN_TOKENS, Retriever
 from adaptmt.translation import hallucination
 from adaptmt.translation.coverage import is_overlong
@@ -24,10 +23,7 @@ TARGET = "Bitte zweimal pro Woche 5 Wasser grüne Monat einmal daheim vor Dragee
 def build(toy, source, folder):
     """Its gate follows any neighbour that continues the output so far."""
     stores.build(toy, [(source, TARGET), (f"{source} day", TARGET)], folder)
-    gate = Gate(32, (-99.0, -99.0)).requires_grad_(False)
-    gate.direct.weight[0, 10], gate.direct.bias[0] = 20.0, -10.0
-    gate.save(folder / "gate.safetensors")
-    return folder
+    return stores.replace_gate(folder, 32, {10: 20.0})
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,6 @@ import tiny_models
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.retrieval import near_matches
 from adaptmt.retrieval.editing import add_pairs
-from adaptmt.retrieval.gate import Gate
 from adaptmt.retrieval.mixing import log_shares
 from adaptmt.translation import contrast, retrying
 from adaptmt.translation.words import Comparison
@@ -41,12 +40,9 @@ def build(toy, folder, *arguments):
 @pytest.fixture(scope="module")
 def credulous(toy, tmp_path_factory):
     """Its gate copies whatever is near, as gates learn to do on repetitive text."""
-    folder, gate = build(toy, tmp_path_factory.mktemp("store")), Gate(4, (-99.0, -99.0))
+    folder = build(toy, tmp_path_factory.mktemp("store"))
     # These weigh the distance, following the same token, and the likeness of the sources.
-    gate.requires_grad_(False).direct.weight[0, [0, 11, 13]] = torch.tensor([-2.0, 10.0, 16.0])
-    gate.direct.bias.fill_(-10.0)
-    gate.save(folder / "gate.safetensors")
-    return folder
+    return stores.replace_gate(folder, 4, {0: -2.0, 11: 10.0, 13: 16.0})
 
 
 def meanings(outputs):
