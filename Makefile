@@ -6,7 +6,7 @@ UV ?= $(or $(shell command -v uv),$(OWN_UV))
 # Without bytecode, every Ray worker would compile torch and transformers at its start.
 INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: setup uv minio demo test test-slow lint peers pins gpu-check
+.PHONY: setup uv minio demo bytecode test test-slow lint peers pins gpu-check
 
 setup: .venv/installed
 
@@ -33,10 +33,14 @@ minio: .minio/bin/minio
 demo: setup
 	$(BIN)/adaptmt run jobs/demo.yaml
 
-test: setup
+# The tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile the package.
+bytecode: setup
+	$(BIN)/python -m compileall -q platform
+
+test: bytecode
 	$(BIN)/pytest
 
-test-slow: setup
+test-slow: bytecode
 	$(BIN)/pytest -m slow
 
 peers: setup uv
