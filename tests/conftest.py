@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import importlib.util
 import os
+import shutil
 import uuid
 
 import hypothesis
@@ -51,6 +53,23 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["ADAPTMT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _copied_databases(tmp_path_factory):
+    """MLflow takes seconds to create one, so jobs in this process get copies of the first."""
+    if not importlib.util.find_spec("mlflow"):
+        return
+    from adaptmt.tracking import runs
+
+    create, first = runs.create_database, tmp_path_factory.mktemp("mlflow") / "empty.db"
+
+    def copy(file):
+        if not first.exists():
+            create(first)
+        shutil.copyfile(first, file)
+
+    runs.create_database = copy
 
 
 @pytest.fixture(scope="session")

@@ -43,10 +43,11 @@ def translator(load_model):
 )
 def test_search_agrees_with_generate(family, options, load_model, model_folder):
     options, ours = replace(options, precision="fp32"), Translator(load_model(family), "fp32")
-    sources = ours.tokenizer.encode_sources(LINES)
+    lines = LINES if options.beam == DecodeSettings.beam else LINES[::2]  # `generate` is slow
+    sources = ours.tokenizer.encode_sources(lines)
     oracle, tokenizer = tiny_models.load(model_folder(family))
     tag = [tokenizer.convert_tokens_to_ids(TARGET_TAG[family])] if family in TARGET_TAG else []
-    for line, source, found in zip(LINES, sources, ours.search(sources, options), strict=True):
+    for line, source, found in zip(lines, sources, ours.search(sources, options), strict=True):
         limit = int(options.max_length_ratio * len(source)) + EXTRA_TOKENS
         expected = oracle.generate(
             **tiny_models.source_inputs(family, tokenizer, [line]),

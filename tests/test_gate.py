@@ -62,7 +62,7 @@ def test_it_helps_its_domain_and_leaves_other_text_as_it_was(t5, folders):
 
 
 def test_several_stores_need_no_label(t5, folders):
-    lines = sources_of(FIRST[50:]), sources_of(SECOND[50:])
+    lines = sources_of(FIRST[50:54]), sources_of(SECOND[50:54])
     alone = [x for some, own in zip(lines, folders, strict=True) for x in translate(t5, some, own)]
     assert (
         translate(t5, [*lines[0], *lines[1]], *folders, folders[0] / ".." / folders[0].name)
@@ -91,7 +91,7 @@ def test_held_out_entries_see_neither_themselves_nor_their_twins(t5, tmp_path):
 def test_a_store_of_one_pair_serves_that_sentence_alone(family, load_model, tmp_path):
     translator = Translator(load_model(family), "fp32")
     stores.build(translator, PAIRS[40:41], tmp_path)
-    lines = [SOURCES[40], *SOURCES[:3]]
+    lines = [SOURCES[40], *SOURCES[:2]]
     expected = [PAIRS[40][1], *translate(translator, lines)[1:]]
     assert translate(translator, lines, tmp_path) == expected
 

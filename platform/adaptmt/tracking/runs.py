@@ -74,7 +74,7 @@ class MlflowRuns:
         if not server.is_tracked(self.output):
             # MLflow cannot finish a database that was left half made.
             with atomic(server.database(self.output)) as draft:
-                MlflowClient(server.sqlite_uri(draft)).search_experiments()
+                create_database(draft)
         return MlflowClient(server.team_uri() or server.local_uri(self.output))
 
     @cached_property
@@ -165,6 +165,10 @@ class MlflowRuns:
 
     def _results_digest(self) -> str:
         return hashlib.sha256((self.output.local / RESULTS).read_bytes()).hexdigest()
+
+
+def create_database(file: Path) -> None:
+    MlflowClient(server.sqlite_uri(file)).search_experiments()
 
 
 def _colour(number: int) -> str:
