@@ -160,7 +160,8 @@ class Decode:
         lengths = torch.full((len(values),), LENGTH, dtype=torch.int32)
         self._scratch = tempfile.TemporaryDirectory()
         folder = Path(self._scratch.name)
-        shard.save(folder, {"keys": keys, "values": values.flatten(), "lengths": lengths}, [])
+        entries = {"keys": keys, "values": values.flatten(), "lengths": lengths}
+        shard.save(folder, entries, [("source", "target")] * len(lengths))
         LdaProjection.fit(keys[:8192].float(), values.flatten()[:8192]).save(folder / "space")
         Sources.of(self._stored).save(folder / "sources")
         store = Datastore("random", "", "en", "de", len(keys), (folder,), (Origin(),))

@@ -179,7 +179,7 @@ def test_stored_steps_keep_their_names():
     )
     steps = translation, Stage(**fields), ScdStage(**fields, caches=caches, settings=ScdSettings())
     assert [each.name for each in steps] == [
-        "translation-10d46b9e0aa993ba624d",
+        "translation-25bc8620d0de321dd306",
         "stage-finetune-5476753ec214a5504e90",
         "stage-scd-14a9c986c39ac87faf08",
     ]

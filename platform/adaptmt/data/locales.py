@@ -8,6 +8,8 @@ from typing import Any
 from adaptmt.errors import require
 
 TAG = re.compile(r"[a-z]{2,3}([-_][a-z0-9]{1,8})*", re.IGNORECASE)
+# Scripts without spaces have no words to count, so their characters stand in.
+UNSPACED_LETTERS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 
 
 def plain(code: str) -> str:

@@ -128,6 +128,12 @@ class Tokenizer:
             text = text.replace(self.pretrained.unk_token, unknown)
         return " ".join(text.split())
 
+    def letters_of(self, source: Tokens) -> str:
+        """Return a source's text in lower case, perhaps without its spaces."""
+        return (
+            self.decode(source) if self.prompt else "".join(self.pieces(source, False))
+        ).casefold()
+
     def offsets(self, text: str, tokens: Tokens, is_target: bool) -> list[tuple[int, int]]:
         """Return where in a text each of its tokens lies. Many tokenizers cannot say so themselves.
 

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adaptmt.data.text import Pair
 from adaptmt.models.batch import Tokens
 from adaptmt.retrieval import shard
 from adaptmt.retrieval.approximate import ApproximateIndex
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.retrieval.exact import ExactIndex
 from adaptmt.retrieval.indexing import chunks_of
+from adaptmt.retrieval.lexicon import Lexicon
 from adaptmt.retrieval.projection import transform_of
 from adaptmt.retrieval.sources import Sources
 from adaptmt.retrieval.tensor_files import require_sound
@@ -63,6 +65,19 @@ class Retriever:
     def sources(self) -> Sources:
         found = Sources.joined(map(Sources.load, self.datastore.sources))
         return replace(found, signatures=found.signatures.to(self.device))
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return [pair for each in self.datastore.shards for pair in shard.read_pairs(each)]
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.pairs)
+
+    def pair_up_to(self, key: int) -> tuple[Pair, Tokens]:
+        """Return the pair that a key came from, and its target's tokens up to that key's."""
+        first = torch.searchsorted(self._pairs, number := self._pairs[key])
+        return self.pairs[number], self.values[first : key + 1].tolist()
 
     def holds_a_run_of(self, tokens: Tokens) -> bool:
         """Tell whether a stored target has any `RUN_TOKENS` of these in a row."""

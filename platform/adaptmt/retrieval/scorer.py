@@ -18,6 +18,7 @@ from adaptmt.retrieval.mixing import Mixing, mix
 from adaptmt.retrieval.near_matches import new_probability, yielding
 from adaptmt.retrieval.retriever import Retriever
 from adaptmt.retrieval.sources import signatures
+from adaptmt.retrieval.substitutions import Substitutions
 from adaptmt.retrieval.trust import trust
 
 # Cautious retrieval votes only for tokens of this log-probability, and outvotes no sure model.
@@ -43,7 +44,13 @@ class RetrievalScorer:
 
     def __post_init__(self) -> None:
         if self.datastores:  # or each forked process would work these out again
-            _ = self.translator.tokenizer.source_ranks, self.translator.tokenizer.digit_tokens
+            tokenizer = self.translator.tokenizer
+            _ = tokenizer.source_ranks, tokenizer.digit_tokens, self.substitutions
+
+    @cached_property
+    def substitutions(self) -> dict[Retriever, Substitutions]:
+        gated = (x for x, weigher in self.datastores if isinstance(weigher, Gate))
+        return {each: Substitutions(each, self.translator.tokenizer) for each in gated}
 
     @cached_property
     def trust_in(self) -> Callable[[tuple[int, ...]], list[float]]:
@@ -96,9 +103,10 @@ class Poll:
     def __init__(self, scorer: RetrievalScorer, sources: Sequence[Tokens]) -> None:
         translator, datastores = scorer.translator, scorer.datastores
         self._translator, self._cautious = translator, scorer.cautious
-        self._has_digit = _digit_mask(translator)
+        self._has_digit, self._substitutions = _digit_mask(translator), scorer.substitutions
         sentences = [translator.tokenizer.without_signals(each) for each in sources]
         self._signatures = signatures(sentences).to(translator.device)
+        self._inputs = [*map(translator.tokenizer.letters_of, sentences)]
         self._fixed = [
             (datastore, each) for datastore, each in datastores if isinstance(each, Mixing)
         ]
@@ -146,9 +154,11 @@ class Poll:
                 self._translator, datastore, found, likeness, log_odds, log_probs, rows
             )
             new = torch.maximum(new, here)
-            log_odds.masked_fill_(
-                self._has_digit[found.tokens] & (by_model < PLAUSIBLE_DIGIT), -torch.inf
+            barred = self._substitutions[datastore].among(
+                found, log_odds, by_model, sentences, self._inputs
             )
+            barred |= self._has_digit[found.tokens] & (by_model < PLAUSIBLE_DIGIT)
+            log_odds.masked_fill_(barred, -torch.inf)
             columns = (found.ids, 0), (found.tokens, 0), (log_odds, -torch.inf)
             shape = len(log_probs), log_odds.size(1)
             votes.append(

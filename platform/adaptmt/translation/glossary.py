@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import regex
 
-from adaptmt.data.locales import plain
+from adaptmt.data.locales import UNSPACED_LETTERS, plain
 from adaptmt.data.spans import blanked, markup_in
 from adaptmt.data.text import Pair
-from adaptmt.translation.words import UNSPACED_LETTERS, words_in
+from adaptmt.translation.words import words_in
 
 # The endings of nouns and adjectives that a term may have in a source, each with what it replaces.
 ENDINGS = {

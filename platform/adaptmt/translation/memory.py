@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 from torch import Tensor
@@ -37,12 +37,12 @@ class _StoredPairs:
 
     def __init__(self, retriever: Retriever, translator: Translator) -> None:
         datastore, self._retriever = retriever.datastore, retriever
-        by_shard = [shard.read_pairs(each) for each in datastore.shards]
-        self._pairs, self._ends = [*chain(*by_shard)], [*accumulate(map(len, by_shard))]
+        self._pairs = retriever.pairs
+        self._ends = [*accumulate(map(shard.count_pairs, datastore.shards))]
         self.real: dict[str, list[int]] = defaultdict(list)
-        for origin, pairs, end in zip(datastore.origins, by_shard, self._ends, strict=True):
-            for number, (source, _) in enumerate(pairs if origin.real else (), end - len(pairs)):
-                self.real[source].append(number)
+        for origin, numbers in zip(datastore.origins, pairwise([0, *self._ends]), strict=True):
+            for number in range(*numbers) if origin.real else ():
+                self.real[self._pairs[number][0]].append(number)
         unsaved = (Sources.in_shard(each, translator.tokenizer) for each in datastore.shards)
         self._sources = retriever.sources if datastore.sources else Sources.joined(unsaved)
 

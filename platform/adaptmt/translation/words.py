@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import regex
 
+from adaptmt.data.locales import UNSPACED_LETTERS
 from adaptmt.data.spans import Span, blanked
 
 FUZZY_MATCH = 0.5  # the least share of words that a match has in common with the input
 
-# Scripts without spaces have no words to count, so their characters stand in.
-UNSPACED_LETTERS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _WORD = regex.compile(rf"[\w--[{UNSPACED_LETTERS}]]+|(?=\S)\X", regex.V1)
 
 

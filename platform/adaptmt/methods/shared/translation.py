@@ -33,7 +33,7 @@ def gather(text: Text, results: Iterable[list[Any]]) -> list[Any]:
 @dataclass(frozen=True, eq=False)
 class Translation(Step):
     kind = "translation"
-    version = 3
+    version = 4
 
     system: System
     text: Text
