@@ -76,8 +76,14 @@ class Retriever:
 
     def pair_up_to(self, key: int) -> tuple[Pair, Tokens]:
         """Return the pair that a key came from, and its target's tokens up to that key's."""
-        first = torch.searchsorted(self._pairs, number := self._pairs[key])
-        return self.pairs[number], self.values[first : key + 1].tolist()
+        numbers, values = self._on_the_host
+        first = numbers.searchsorted(number := numbers[key])
+        return self.pairs[number], values[first : key + 1].tolist()
+
+    @cached_property
+    def _on_the_host(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each key's pair and token, since reading one from a GPU would make the host wait."""
+        return self._pairs.cpu().numpy(), self.values.cpu().numpy()
 
     def holds_a_run_of(self, tokens: Tokens) -> bool:
         """Tell whether a stored target has any `RUN_TOKENS` of these in a row."""
