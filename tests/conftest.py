@@ -7,6 +7,7 @@ import os
 import shutil
 import uuid
 
+import filelock
 import hypothesis
 import pytest
 
@@ -73,12 +74,27 @@ def _copied_databases(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def model_folder(tmp_path_factory):
-    @functools.cache
+def built_once(tmp_path_factory):
+    """Gives the folder of a name, which the first of pytest's processes to need it fills."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "models"
+
+    def folder(name, build):
+        with filelock.FileLock(shared / f"{name}.lock"):
+            if not (done := shared / f"{name}.done").exists():
+                (shared / name).mkdir()
+                build(shared / name)
+                done.touch()
+        return shared / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model_folder(built_once):
     def folder(family):
-        path = tmp_path_factory.mktemp(family)
-        (tiny_decoders if family in tiny_decoders.KINDS else tiny_models).build(family, path)
-        return path
+        kind = tiny_decoders if family in tiny_decoders.KINDS else tiny_models
+        return built_once(family, functools.partial(kind.build, family))
 
     return folder
 
@@ -89,11 +105,10 @@ def toy(toy_model):
 
 
 @pytest.fixture(scope="session")
-def toy_model(tmp_path_factory):
+def toy_model(built_once):
     import toy_language
 
-    toy_language.build(folder := tmp_path_factory.mktemp("toy"))
-    return folder
+    return built_once("toy", toy_language.build)
 
 
 @pytest.fixture(scope="session")

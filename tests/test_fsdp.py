@@ -28,12 +28,11 @@ for number, (name, work) in enumerate(pickle.loads((folder / "works").read_bytes
 """
 # Adam magnifies the rounding of a gradient that is nearly zero, up to a step of 3e-3.
 MOST_MEAN_DIFFERENCE = 1e-6
-CASES = {
-    "t5": ["ewc", "lfr", "scd", "adapter"],
-    "gemma3 lora": ["l2", "tkd", "scd-plus"],
-    "qwen2 stopping": ["finetune"],
-}
+CASES = {"t5": ["ewc", "lfr", "scd", "adapter"], "gemma3 lora": ["l2", "tkd", "scd-plus"]}
 NAMES = [f"{case} {method}" for case, methods in CASES.items() for method in methods]
+TWO_STAGES = ["domains=[recipes,tenancy]", "eval.stages=last", "eval.limit=1"]
+UNEVEN = ["train.batches_per_step=3", "train.dropout=0.1", "train.allow_worse=true"]
+STOPPING = ["train.steps=null", "train.patience=1", "train.learning_rate=3e-2", "domains=[recipes]"]
 
 
 def weights_in(folder):
@@ -48,72 +47,81 @@ def changed(work, folder, name, pause_at=None, checkpoint=None, **settings):
     return replace(work, settings=settings, checkpoint=file, pause_at=pause_at)
 
 
+def by_one(folder, model, methods, *keys):
+    """Yields the folder and the work of each method's last stage."""
+    keys = [f"model={model}", *TWO_STAGES, *UNEVEN, *keys, f"methods=[{','.join(methods)}]"]
+    done = in_process.run(*keys, f"output={folder}/output")
+    for stage in (in_process.final(done, each) for each in methods):
+        yield done.store.location(stage).path, stage.tasks(done.store)[0].work
+
+
+def by_two(folder, works):
+    (folder / "works").write_bytes(pickle.dumps(works))
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER, x, folder]) for x in "01"]
+    assert [each.wait(300) for each in workers] == [0, 0]
+
+
+def assert_alike(first, second):
+    assert (weights_in(first) - weights_in(second)).abs().mean() < MOST_MEAN_DIFFERENCE
+
+
+def assert_resumed(paused, resumed, undisturbed):
+    before, after = ((each / "losses.jsonl").read_text() for each in (paused, resumed))
+    assert after.startswith(before) and after != before, "the steps so far were taken again"
+    assert_alike(resumed, undisturbed)
+
+
 @pytest.fixture(scope="module")
 def trained(model_folder, tmp_path_factory, unchecked):
     """Each stage is trained by one worker, and again by two with FSDP."""
     folder, alone, works = tmp_path_factory.mktemp("fsdp"), {}, {}
     for case, methods in CASES.items():
-        keys = [f"model={model_folder(case.split()[0])}", "domains=[recipes,tenancy]"]
-        keys += ["train.batches_per_step=3", "train.dropout=0.1", "train.allow_worse=true"]
-        keys += ["lora.rank=3"] * ("lora" in case) + ["eval.stages=last", "eval.limit=1"]
-        if "stopping" in case:
-            keys += [
-                "train.steps=null",
-                "train.patience=1",
-                "domains=[recipes]",
-                "train.learning_rate=3e-2",
-            ]
-        done = in_process.run(*keys, f"methods=[{','.join(methods)}]", f"output={folder}/output")
-        for method in methods:
-            name, stage = f"{case} {method}", in_process.final(done, method)
-            alone[name], work = done.store.location(stage).path, stage.tasks(done.store)[0].work
-            recomputes = method in ("scd", "tkd")
+        model, keys = model_folder(case.split()[0]), ["lora.rank=3"] * ("lora" in case)
+        for method, (path, work) in zip(
+            methods, by_one(folder, model, methods, *keys), strict=True
+        ):
+            name, recomputes = f"{case} {method}", method in ("scd", "tkd")
+            alone[name] = path
             works[name] = changed(work, folder, name, fsdp=True, gradient_checkpointing=recomputes)
-    first, stopping = works["t5 ewc"], works["qwen2 stopping finetune"]
+    first = works["t5 ewc"]
     works["ddp"] = changed(first, folder, "ddp", fsdp=False, gradient_checkpointing=True)
-    works["paused by two"] = changed(stopping, folder, "paused by two", pause_at=0.8)
-    for name in ("scored by one", "scored by two"):
-        works[name] = changed(stopping, folder, name, fsdp=False, metric="chrf")
-    works.pop("scored by one")(folder / "scored by one/model")
-    changed(first, folder, "paused by one", pause_at=0.5)(folder / "paused by one/model")
-    works["resumed by two"] = changed(first, folder, "resumed by two", checkpoint="paused by one")
-    (folder / "works").write_bytes(pickle.dumps(works))
-    workers = [subprocess.Popen([sys.executable, "-c", WORKER, x, folder]) for x in "01"]
-    assert [each.wait(300) for each in workers] == [0, 0]
-    changed(stopping, folder, "resumed by one", checkpoint="paused by two")(
-        folder / "resumed by one/model"
-    )
+    changed(first, folder, "paused", pause_at=0.5)(folder / "paused/model")
+    works["resumed"] = changed(first, folder, "resumed", checkpoint="paused")
+    by_two(folder, works)
     return folder, alone
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_two_sharded_workers_end_with_the_weights_of_one(name, trained):
     folder, alone = trained
-    assert (weights_in(folder / name) - weights_in(alone[name])).abs().mean() < MOST_MEAN_DIFFERENCE
-
-
-def test_two_workers_score_dev_as_one_does(trained):
-    files = (trained[0] / f"scored by {each}/losses.jsonl" for each in ("one", "two"))
-    one, two = ([x["dev_score"] for x in read_json_lines(y) if "dev" in x] for y in files)
-    assert one == two and max(one) > 0
+    assert_alike(folder / name, alone[name])
 
 
 def test_fsdp_equals_ddp_with_gradient_checkpointing(trained):
-    sharded, whole = (weights_in(trained[0] / each) for each in ("t5 ewc", "ddp"))
-    assert (sharded - whole).abs().mean() < MOST_MEAN_DIFFERENCE
+    assert_alike(trained[0] / "t5 ewc", trained[0] / "ddp")
 
 
-@pytest.mark.parametrize(
-    ("paused", "resumed", "name"),
-    [("paused by one", "resumed by two", "t5 ewc"), ("paused by two", "resumed by one", NAMES[-1])],
-)
-def test_a_checkpoint_resumes_with_another_number_of_workers(paused, resumed, name, trained):
+def test_two_workers_resume_the_checkpoint_of_one(trained):
     folder, alone = trained
-    before, after = ((folder / x / "losses.jsonl").read_text() for x in (paused, resumed))
-    assert after.startswith(before) and after != before, "the steps so far were taken again"
-    assert (
-        weights_in(folder / resumed) - weights_in(alone[name])
-    ).abs().mean() < MOST_MEAN_DIFFERENCE
+    assert_resumed(folder / "paused", folder / "resumed", alone["t5 ewc"])
+
+
+@pytest.mark.slow
+def test_two_workers_stop_early_pause_and_score_dev_as_one_does(model_folder, tmp_path, unchecked):
+    ((alone, work),) = by_one(tmp_path, model_folder("qwen2"), ["finetune"], *STOPPING)
+    works = {"sharded": (work := changed(work, tmp_path, "sharded", fsdp=True))}
+    works["paused"] = changed(work, tmp_path, "paused", pause_at=0.8)
+    works["two"] = changed(work, tmp_path, "two", fsdp=False, metric="chrf")
+    by_two(tmp_path, works)
+    assert_alike(tmp_path / "sharded", alone)
+
+    changed(work, tmp_path, "resumed", checkpoint="paused")(tmp_path / "resumed/model")
+    assert_resumed(tmp_path / "paused", tmp_path / "resumed", alone)
+
+    changed(work, tmp_path, "one", fsdp=False, metric="chrf")(tmp_path / "one/model")
+    files = (tmp_path / each / "losses.jsonl" for each in ("one", "two"))
+    one, two = ([x["dev_score"] for x in read_json_lines(y) if "dev" in x] for y in files)
+    assert one == two and max(one) > 0
 
 
 @pytest.mark.parametrize(

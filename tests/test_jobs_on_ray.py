@@ -216,6 +216,7 @@ def test_the_log_gets_the_noise_of_a_notebook_too(capsys, tmp_path):
     assert capsys.readouterr() == ("news\n", "") and (tmp_path / "log").read_text() == "noise\n"
 
 
+@pytest.mark.slow
 def test_one_process_starts_one_private_cluster_after_another():
     program = """
 from adaptmt.executors import cluster
