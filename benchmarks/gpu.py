@@ -103,7 +103,7 @@ def sentences(count: int, model: Any) -> list[Tokens]:
 def translator_of(pretrained: Any) -> Translator:
     """Stands in for a model that has a tokenizer. It never ends a sentence early."""
     tokenizer = SimpleNamespace(start=[EOS], eos=EOS, max_target_tokens=1024, without_signals=list)
-    tokenizer.prompt, tokenizer.end_tokens = None, [EOS]
+    tokenizer.prompt, tokenizer.end_tokens, tokenizer.letters_of = None, [EOS], str
     tokenizer.example = lambda source, target: Example(source, target, [EOS])
     tokenizer.source_ranks = torch.arange(pretrained.config.vocab_size)
     tokenizer.digit_tokens = torch.arange(FIRST_WORD, 10)
