@@ -92,7 +92,7 @@ class Retriever:
 
     @cached_property
     def _runs(self) -> np.ndarray:
-        return np.sort(_hashed_runs(self.values.cpu().numpy()))
+        return np.sort(_hashed_runs(self._on_the_host[1]))
 
     def keys_at(self, ids: Tensor) -> Tensor:
         """Return the decoder states that these keys were made from."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from adaptmt.data.formatting import without_formatting
 from adaptmt.models.tokenizer import Tokenizer
-from adaptmt.retrieval.lexicon import Lexicon, word_at
+from adaptmt.retrieval.lexicon import word_at
 from adaptmt.retrieval.mixing import by_token
 from adaptmt.retrieval.retriever import Neighbours, Retriever
 
@@ -24,9 +24,8 @@ KEYS_KEPT = 50_000
 
 class Substitutions:
     def __init__(self, retriever: Retriever, tokenizer: Tokenizer) -> None:
-        self._needed = lru_cache(KEYS_KEPT)(
-            partial(_needed, retriever, retriever.lexicon, tokenizer)
-        )
+        _ = retriever.lexicon  # before any process is forked
+        self._needed = lru_cache(KEYS_KEPT)(partial(_needed, retriever, tokenizer))
 
     def among(
         self,
@@ -55,11 +54,11 @@ class Substitutions:
         return bool(stems := self._needed(key)) and not any(each in text for each in stems)
 
 
-def _needed(retriever: Retriever, lexicon: Lexicon, tokenizer: Tokenizer, key: int) -> list[str]:
+def _needed(retriever: Retriever, tokenizer: Tokenizer, key: int) -> list[str]:
     """Return the stems of which an input needs one, for the word that a key's token is part of."""
     pair, tokens = retriever.pair_up_to(key)
     source, target = map(without_formatting, pair)
     word = word_at(target, *tokenizer.offsets(target, tokens, True)[-1])
-    if not (word and (words := lexicon.translations(word, source))):
+    if not (word and (words := retriever.lexicon.translations(word, source))):
         return []
     return [each[: max(len(each) - ENDING, SHORTEST_STEM)] for each in (word, *words)]

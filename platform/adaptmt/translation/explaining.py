@@ -13,7 +13,8 @@ from adaptmt.models.batch import Example
 from adaptmt.retrieval.forcing import forced
 from adaptmt.retrieval.mixing import contributions
 from adaptmt.retrieval.retriever import Retriever
-from adaptmt.retrieval.scorer import Poll, RetrievalScorer, pooled
+from adaptmt.retrieval.scorer import RetrievalScorer
+from adaptmt.retrieval.votes import pooled
 from adaptmt.translation.memory import Match, TranslationMemory
 from adaptmt.translation.rendering import Rendering
 
@@ -54,7 +55,7 @@ def shares_of(scorer: RetrievalScorer, lines: Sequence[Sequence[Example]]) -> li
     line_of = [number for number, line in enumerate(lines) for _ in line]
     lengths = [sum(len(piece.target) for piece in line) for line in lines]
     found: list[Shares] = [defaultdict(float) for _ in lines]
-    poll = Poll(scorer, [each.source for each in examples])
+    poll = scorer.poll([each.source for each in examples])
     for chunk in forced(scorer.translator, examples):
         if not (votes := poll(chunk.queries, chunk.log_probs)):
             continue

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
@@ -65,7 +64,7 @@ class TranslationMemory:
             each: known.get(each) or _StoredPairs(each, scorer.translator)
             for each, _ in scorer.datastores
         }
-        self.scorer, self.cautious_scorer = scorer, replace(scorer, cautious=True)
+        self.scorer, self.cautious_scorer = scorer, scorer.cautious()
 
     def at(self, retriever: Retriever, number: int) -> Match:
         return self._datastores[retriever][number]
