@@ -1,6 +1,8 @@
 """A neighbour brings its word only if the input has what that word translates."""
 
 import random
+import shutil
+from unittest.mock import Mock, call, patch
 
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ import stores
 from adaptmt.decoding.settings import DecodeSettings
 from adaptmt.retrieval import lexicon, near_matches, shard, substitutions
 from adaptmt.retrieval.datastore import Datastore
+from adaptmt.retrieval.editing import add_pairs
 from adaptmt.retrieval.lexicon import Lexicon, word_at
 from adaptmt.retrieval.retriever import Retriever
 from toy_language import HOUSE_TERM, Instruction
@@ -76,6 +79,29 @@ def test_samples_give_nearly_the_coefficients_of_the_whole(monkeypatch):
     monkeypatch.setattr(lexicon, "MOST_PAIRS", 50)
     monkeypatch.setattr(lexicon, "MOST_PAIRS_A_WORD", 12)
     assert Lexicon(pairs)._coefficients("rote")["red"] == pytest.approx(whole, abs=0.2)
+
+
+@given(st.lists(st.sampled_from(STORED), min_size=1), st.integers(0, 40), st.booleans())
+def test_an_earlier_lexicon_changes_nothing_and_is_not_changed(stored, cut, has_lost_some):
+    pairs = [(each.source, each.target()) for each in stored]
+    before = pairs[:cut] + PAIRS * has_lost_some
+    words = {*" ".join(target for _, target in pairs + PAIRS).lower().split()}
+
+    def coefficients(known):
+        return {each: known._coefficients(each) for each in words}
+
+    with patch.object(lexicon, "MOST_PAIRS_A_WORD", 3):
+        earlier = Lexicon(before)
+        assert coefficients(Lexicon(pairs, earlier)) == coefficients(Lexicon(pairs))
+        assert coefficients(earlier) == coefficients(Lexicon(before))
+
+
+def test_a_post_edit_is_all_that_is_counted_again(toy, store, tmp_path, monkeypatch):
+    adapted = stores.adapted(toy, edited := shutil.copytree(store, tmp_path / "store"))
+    add_pairs(edited, toy, [pair := (NEW[0].source, NEW[0].target())])
+    monkeypatch.setattr(lexicon, "_distinct_words", split := Mock(wraps=lexicon._distinct_words))
+    adapted.take_up_edits()
+    assert split.call_args_list == [*map(call, pair)]
 
 
 def test_characters_stand_in_for_words_without_spaces():

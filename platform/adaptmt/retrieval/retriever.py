@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -73,6 +73,11 @@ class Retriever:
     @cached_property
     def lexicon(self) -> Lexicon:
         return Lexicon(self.pairs)
+
+    def take_over_from(self, earlier: Self) -> None:
+        """Keep what was counted before an edit, so that adding a pair stays quick."""
+        if "lexicon" in vars(earlier):
+            self.lexicon = Lexicon(self.pairs, earlier.lexicon)
 
     def pair_up_to(self, key: int) -> tuple[Pair, Tokens]:
         """Return the pair that a key came from, and its target's tokens up to that key's."""

@@ -104,13 +104,13 @@ class AdaptedTranslator:
 
     def _load(self, datastores: dict[Path, Datastore]) -> None:
         translator, retrievers = self.translator, dict[Datastore, Retriever]()
-        size, weighers = translator.network.head.output.out_features, dict[Datastore, Any]()
+        weighers = dict[Datastore, Mixing | Gate]()
         for folder, datastore in datastores.items():
             if not (retriever := self._retrievers.get(keys := _keys_of(datastore))):
                 datastore.check(translator.model, folder)
                 datastore.require_whole(folder)
             if datastore.size and datastore not in weighers:  # or it would vote twice
-                retrievers[keys] = retriever or Retriever(datastore, translator.device, size)
+                retrievers[keys] = retriever or self._new_retriever(folder, datastore)
                 weighers[datastore] = self._weighers.get(datastore) or weigher_of(
                     datastore, translator.device
                 )
@@ -118,6 +118,14 @@ class AdaptedTranslator:
         self._memory = TranslationMemory(RetrievalScorer(translator, voters), self._memory)
         self._datastores, self._retrievers, self._weighers = datastores, retrievers, weighers
         self.pipeline.memory = self._memory if voters else None
+
+    def _new_retriever(self, folder: Path, datastore: Datastore) -> Retriever:
+        vocabulary_size = self.translator.network.head.output.out_features
+        retriever = Retriever(datastore, self.translator.device, vocabulary_size)
+        before = self._datastores.get(folder)
+        if earlier := before and self._retrievers.get(_keys_of(before)):
+            retriever.take_over_from(earlier)
+        return retriever
 
     @staticmethod
     def _on_disk(datastores: Mapping[Path, Datastore]) -> dict[Path, Datastore]:
