@@ -45,7 +45,7 @@ CACHE = "cache.safetensors"
 @dataclass(frozen=True)
 class ScdSettings:
     alpha: float = 0.5
-    beta: float = 0.0  # the paper's 0.5 costs BLEU, and no form of the term has gained any
+    beta: float = 0.0  # neither the paper's 0.5 nor any other form of the term has gained BLEU
     temperature: float = 0.1
     feature: Feature = "mean"
     space: Space = "raw"  # in which H is compared
