@@ -241,3 +241,12 @@ def test_an_output_keeps_the_memory_that_its_batches_were_sized_for(
     (manifest,) = tmp_path.glob("steps/stage-*/manifest.json")
     batch = json.loads(manifest.read_text())["recipe"]["train"]["batch_tokens"]
     assert batch < 9600 and f"1 x {batch:,} tokens" in command(*job, "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("family", "given", "rate"), [("t5", "null", 3e-2), ("marian", "null", 1e-3), ("t5", 0.5, 0.5)]
+)
+def test_the_rate_of_adapters_follows_the_family(family, given, rate, job, model_folder, tmp_path):
+    keys = f"model={model_folder(family)}", f"adapter.learning_rate={given}", f"output={tmp_path}"
+    (run,) = in_process.plan(*job, *keys, "methods=[adapter]").runs
+    assert run.systems[1].weights.train.learning_rate == rate

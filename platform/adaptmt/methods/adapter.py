@@ -7,6 +7,7 @@ from adaptmt.errors import require, require_positive
 from adaptmt.methods.shared.stage import Stage
 from adaptmt.methods.shared.stage_training import MakeObjective
 from adaptmt.methods.shared.training import OneDomainMethod
+from adaptmt.models.families import family_of
 from adaptmt.training.student import Student
 from adaptmt.training.terms import Objective
 from adaptmt.workflow.artifacts import ArtifactStore
@@ -15,7 +16,7 @@ from adaptmt.workflow.artifacts import ArtifactStore
 @dataclass(frozen=True)
 class AdapterSettings:
     size: int = 64
-    learning_rate: float = 1e-3
+    learning_rate: float | None = None  # it follows the family
     # Behind a frozen output layer, adapters can flatten a distribution only by spoiling it.
     label_smoothing: float = 0.0
 
@@ -31,8 +32,8 @@ class AdapterMethod(OneDomainMethod):
 
     def model_for(self, domain: str) -> Stage:
         own, parent = self.job.section(AdapterSettings), self.pretrained.weights
-        rate, smoothing = own.learning_rate, own.label_smoothing
-        train = replace(self.job.train, learning_rate=rate, label_smoothing=smoothing)
+        rate = own.learning_rate or family_of(self.defaults.footprint.config).adapter_rate
+        train = replace(self.job.train, learning_rate=rate, label_smoothing=own.label_smoothing)
         return self.stage(AdapterStage, parent, (domain,), train=train, size=own.size)
 
 

@@ -150,6 +150,7 @@ class Family:
     rate: float  # the peak learning rate for fine-tuning a model of REFERENCE_WIDTH
     label_smoothing: float = 0.1  # as in its pretraining
     lora_factor: float = 10  # on the rate
+    adapter_rate: float = 1e-3  # of bottleneck adapters
 
 
 def _bart(norm_first: bool, positions: Callable[[Any], Any]) -> Callable[[Any], Network]:
@@ -167,8 +168,10 @@ FAMILIES = {
     "fsmt": Family(
         _bart(False, lambda p: (p.weight.detach(), p.padding_idx + 1)), languages.fsmt, 1e-4
     ),
-    # T5's weights are some ten times the size of the others'.
-    "t5": Family(t5_network, languages.t5, 1e-3, label_smoothing=0.0, lora_factor=3),
+    # T5's weights are some ten times the size of the others', and so adapters add to huge states.
+    "t5": Family(
+        t5_network, languages.t5, 1e-3, label_smoothing=0.0, lora_factor=3, adapter_rate=3e-2
+    ),
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], Family(llama_network, None, 1e-4, 0.0)),
     **dict.fromkeys(
         ["gemma", "gemma2", "gemma3", "gemma3_text"],
