@@ -19,7 +19,7 @@ from adaptmt.training import checkpoints
 from adaptmt.training.averaging import RECENCY, add_to_mean, swap_with_mean
 from adaptmt.training.fsdp import hand_over_gradients, is_sharded, local, rank_and_workers, turns
 from adaptmt.training.settings import TrainSettings
-from adaptmt.training.stopping import EarlyStopping, set_weights, weights_of
+from adaptmt.training.stopping import LOWER_RATE, EarlyStopping, set_weights, weights_of
 from adaptmt.training.terms import Objective, Term
 
 
@@ -101,7 +101,7 @@ def train(
         swap_with_mean(optimizer)
     require(
         not _for_any(not all(local(x).isfinite().all() for x in network.parameters()), network),
-        f"the weights are not finite after step {len(history)}. Try a lower train.learning_rate.",
+        f"the weights are not finite after step {len(history)}. {LOWER_RATE}",
     )
     network.eval()
     return history
@@ -117,7 +117,7 @@ def _update(
     norm = hand_over_gradients(network, parts := optimizer.param_groups[0]["params"])
     require(
         math.isfinite(history[-1]["total"] + float(norm)),
-        f"the loss is not finite at step {len(history)}. Try a lower train.learning_rate.",
+        f"the loss is not finite at step {len(history)}. {LOWER_RATE}",
     )
     nn.utils.clip_grads_with_norm_(parts, settings.max_gradient_norm, norm)
     optimizer.param_groups[0]["lr"] = settings.rate_at(len(history) - 1)

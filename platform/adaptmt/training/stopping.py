@@ -23,6 +23,7 @@ MIN_GAIN = 0.002  # nats a token, or 0.2 points of a metric
 MAX_EPOCHS = 100
 DIVERGED = 2.0  # times the dev loss at the start
 STANDARD_ERRORS = 3.0
+LOWER_RATE = "Try a lower train.learning_rate, or the method's own if it has one."
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Validation:
         require(
             self.settings.allow_worse or not is_worse,
             f"the stage ends below where it began: its share of right tokens on dev fell from "
-            f"{self.start[ACCURACY]:.0%} to {row[ACCURACY]:.0%}. Lower train.learning_rate, or "
+            f"{self.start[ACCURACY]:.0%} to {row[ACCURACY]:.0%}. {LOWER_RATE} Or "
             "leave out train.steps and train.epochs so that it ends by itself. To keep such a "
             "model, set train.allow_worse=true.",
         )
@@ -134,7 +135,7 @@ class EarlyStopping:
         require(
             self._settings.allow_worse or self.best_step(history) > 0 or last < DIVERGED * first,
             f"the stage diverged: its dev loss rose from {first:.2f} to {last:.2f} in "
-            f"{len(history):,} steps. Try a lower train.learning_rate.",
+            f"{len(history):,} steps. {LOWER_RATE}",
         )
 
 
