@@ -47,7 +47,7 @@ class Lexicon:
 
     def _count(self, pairs: set[Pair]) -> None:
         added = defaultdict[str, list[_Source]](list)
-        for text, target in sorted(pairs):
+        for text, target in pairs:
             source = _Source(text, _distinct_words(text))
             self._counts.update(source.words)
             for each in _distinct_words(target):
