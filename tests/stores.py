@@ -14,6 +14,8 @@ from adaptmt.retrieval.retriever import Retriever
 from adaptmt.translation.adapted import AdaptedTranslator
 
 TRUSTING = Mixing(k=1, tau=1.0, lambda_=0.99)
+# A tiny model seldom ends, and at the default ratio its output would get ever more room.
+DECODE = DecodeSettings(max_length_ratio=1.5)
 
 
 def build(translator, pairs, folder, mixing=None, dev=(), real=False):
@@ -49,12 +51,12 @@ def adapted(translator, *folders):
 
 
 def translate(translator, lines, *folders):
-    return adapted(translator, *folders).translate(lines, DecodeSettings())
+    return adapted(translator, *folders).translate(lines, DECODE)
 
 
 def explain(translator, lines, *folders):
     both = adapted(translator, *folders)
-    return both.explain(lines, both.render(lines, DecodeSettings()))
+    return both.explain(lines, both.render(lines, DECODE))
 
 
 def pairs_in(folder):

@@ -20,6 +20,8 @@ from shell import ROOT, adaptmt, command
 from small_sample import SAMPLE
 from tiny_models import PAIRS
 
+SHORT = "--max-length-ratio=1.5"  # a tiny model often runs to the limit
+
 
 @pytest.fixture(scope="module")
 def direction(model_folder):
@@ -120,7 +122,7 @@ def test_a_datastore_is_built_with_faiss_and_used(
     # The tiny model hardly reads its source, and can say these sentences only by retrieval.
     stored = tuple(target for _, target in PAIRS[30:60])
     (tmp_path / "in").write_text(pairs[0][0], "utf-8")
-    translate = partial(command, "translate", *direction, "-i", tmp_path / "in")
+    translate = partial(command, "translate", *direction, SHORT, "-i", tmp_path / "in")
     assert translate("--datastore", out).startswith(stored)
     assert not translate().startswith(stored)
 

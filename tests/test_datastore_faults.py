@@ -151,7 +151,7 @@ def test_an_edit_in_the_middle_of_a_call_or_of_loading_does_no_harm(t5, store, m
 
     monkeypatch.setattr(Retriever, "__init__", load_after_an_edit)
     assert stores.explain(t5, lines, store) == stores.explain(t5, lines, store) != expected
-    assert running.explain(lines, running.render(lines, stores.DecodeSettings())) == expected
+    assert running.explain(lines, running.render(lines, stores.DECODE)) == expected
 
 
 def test_format_2_opens_unchanged_and_its_first_edit_migrates_it(t5, store):

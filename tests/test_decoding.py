@@ -24,6 +24,7 @@ from adaptmt.translation.copying import without_copying
 from tiny_models import SOURCES, TARGET_TAG
 
 LINES = [*SOURCES[:4], *SOURCES[40:44], "Salt."]
+SHORT = DecodeSettings(max_length_ratio=1.5)  # a tiny model often runs to the limit
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +35,9 @@ def translator(load_model):
 @pytest.mark.parametrize(
     "options",
     [
-        DecodeSettings(beam=1),
-        DecodeSettings(beam=4),
-        DecodeSettings(beam=3, length_penalty=0.6),
+        replace(SHORT, beam=1),
+        SHORT,
+        replace(SHORT, beam=3, length_penalty=0.6),
         DecodeSettings(beam=2, length_penalty=2.0, max_length_ratio=0.2),
     ],
     ids=["greedy", "default", "short", "cut-off"],
@@ -66,7 +67,7 @@ def test_search_agrees_with_generate(family, options, load_model, model_folder):
 
 @pytest.mark.parametrize(
     ("options", "static_slots"),
-    [(DecodeSettings(prune=0), 0), (DecodeSettings(beam=3, prune=0.5), 2000)],
+    [(replace(SHORT, prune=0), 0), (DecodeSettings(beam=3, prune=0.5), 2000)],
     ids=["growing", "static-at-the-end"],
 )
 def test_a_gpus_decoder_finds_what_a_cpus_does(
@@ -95,7 +96,7 @@ def test_a_static_step_can_be_recorded_once_and_replayed(family, load_model, mon
             self.recorded = make_fx(lambda: results.append(DenseDecoder._run(self)) or results[0])()
             return results[0]
 
-    translator, options = Translator(load_model(family), "fp32"), DecodeSettings(beam=2)
+    translator, options = Translator(load_model(family), "fp32"), replace(SHORT, beam=2)
     expected = translator.translate(LINES[-3:], options)
     monkeypatch.setitem(incremental.DECODERS, "cpu", Replaying)
     monkeypatch.setattr("adaptmt.decoding.dense.MAX_STATIC_SLOTS", 10**6)
@@ -105,7 +106,7 @@ def test_a_static_step_can_be_recorded_once_and_replayed(family, load_model, mon
 @pytest.mark.parametrize("sample", [False, True])
 def test_batched_equals_unbatched(family, sample, load_model):
     translator = Translator(load_model(family), "fp32")
-    sources, options = translator.tokenizer.encode_sources(LINES), DecodeSettings(sample=sample)
+    sources, options = translator.tokenizer.encode_sources(LINES), replace(SHORT, sample=sample)
     batched = [each.tokens for each in translator.search(sources, options)]
     assert batched == [translator.search([source], options)[0].tokens for source in sources]
     assert len(set(map(len, batched))) > 1, "no sentence was dropped before the others"
@@ -238,7 +239,7 @@ def test_reduced_precision_stays_close_to_fp32(family, precision, load_model):
     model = load_model(family)
     exact, reduced = Translator(model, "fp32"), Translator(model, precision)
     sources = model.tokenizer.encode_sources(LINES)
-    scores = [[h.score for h in t.search(sources, DecodeSettings())] for t in (exact, reduced)]
+    scores = [[h.score for h in t.search(sources, SHORT)] for t in (exact, reduced)]
     assert scores[0] != scores[1] or reduced.network.head.output.weight.dtype == torch.float32
     assert torch.tensor(scores).diff(dim=0).abs().median() < 0.05
 

@@ -179,6 +179,7 @@ def test_a_corrected_file_goes_back_into_the_datastore(model_folder, tmp_path):
         *model,
         "--datastore",
         store,
+        "--max-length-ratio=1.5",
         "-i",
         first,
         "-o",
@@ -189,7 +190,7 @@ def test_a_corrected_file_goes_back_into_the_datastore(model_folder, tmp_path):
     corrected = '<target state="translated">Die <x id="1"/> in die warme Milch geben.</target>'
     draft.write_text(re.sub("<target state.*?</target>", corrected, draft.read_text()))
     command("datastore", "add", store, "--data", draft)
-    translator = adaptmt.load(model_folder("t5"), "en", "de", [store])
+    translator = adaptmt.load(model_folder("t5"), "en", "de", [store], max_length_ratio=1.5)
     rows = translator.translate_file(both, tmp_path / "again.xlf", review=tmp_path / "review.csv")
     (again, _) = adaptmt.read_pairs(tmp_path / "again.xlf", "en", "de", drafts=True)
     assert again == ("Stir the {1} into the warm milk.", "Die {1} in die warme Milch geben.")

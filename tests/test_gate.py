@@ -53,7 +53,7 @@ def sources_of(pairs):
 def test_it_helps_its_domain_and_leaves_other_text_as_it_was(t5, folders):
     new = sources_of(FIRST[50:])
     plain, outputs = (
-        t5.translate([*new, *SOURCES[:20]], DecodeSettings(), scorer)
+        t5.translate([*new, *SOURCES[:20]], stores.DECODE, scorer)
         for scorer in (None, scorer_of(t5, folders[0]))
     )
     assert not any(each.startswith(PAIRS[40][1]) for each in plain[:10])

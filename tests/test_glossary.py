@@ -157,7 +157,8 @@ def test_a_glossary_wins_over_an_exact_match_and_travels_with_an_export(t5, mode
     word = max(set(source.strip(".").split()) - set(other[0].strip(".").split()), key=len)
     stores.build(t5, PAIRS[:8], tmp_path / "store", stores.TRUSTING, real=True)
     glossary = written(tmp_path, "terms.tsv", f"{word}\tQuark\n")
-    loaded = adaptmt.load(model_folder("t5"), "en", "de", [tmp_path / "store"], glossary=glossary)
+    options = {"glossary": glossary, "max_length_ratio": 1.5}
+    loaded = adaptmt.load(model_folder("t5"), "en", "de", [tmp_path / "store"], **options)
     first, second = loaded.review([source, other[0]])
     assert second == (other[1], [])
     assert ("Quark" in first.text) != any(each.kind == "term" for each in first.flags)
@@ -169,8 +170,8 @@ def test_a_glossary_wins_over_an_exact_match_and_travels_with_an_export(t5, mode
         (word.upper(), "Käse"),
     )
     lines = written(tmp_path, "lines.en", f"\n{source}\n")
-    options = "--explain", "-i", lines, "-o", tmp_path / "rows"
-    shell.command("translate", "--model", tmp_path / "export", *options)
+    files = "-i", lines, "-o", tmp_path / "rows"
+    shell.command("translate", "--model", tmp_path / "export", "--explain", *files)
     row = json.loads((tmp_path / "rows").read_text().splitlines()[1])
     assert row["tgt"] == first.text
     assert row["flags"] == [each._replace(line=2)._asdict() for each in first.flags]
