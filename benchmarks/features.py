@@ -18,13 +18,15 @@ from urllib.request import Request, urlopen
 import adaptmt
 from adaptmt.data.domain import Domain
 from adaptmt.data.text import Pair
-from adaptmt.report.tables import Table, number
+from adaptmt.report.tables import Table
 from adaptmt.retrieval.datastore import Datastore
 from adaptmt.storage.files import write_lines
 from server import serving
 from tables import run_as_command, table
 
 FEW_LINES = 5
+
+Work = Callable[[], object] | None  # None where an interface lacks a feature
 
 
 class Case(NamedTuple):
@@ -48,21 +50,23 @@ def cases(pairs: Sequence[Pair], glossary: Path, datastore: Path) -> dict[str, C
     }
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Work) -> float | None:
+    if not work:
+        return None
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
 class Interfaces(ExitStack):
-    """Python and the server are timed once their model is loaded, and a command as a whole."""
+    """Python and the server are timed once their model is loaded, and the others as a whole."""
 
     def __init__(self, model: str, src: str, tgt: str, folder: Path) -> None:
         super().__init__()
         self._system, self._folder = {"model": model, "src": src, "tgt": tgt}, folder
         self._loaded, self._url = cache(self._load), cache(self._serve)
 
-    def translating(self, case: Case) -> Iterator[Callable[[], object]]:
+    def translating(self, case: Case, references: Sequence[str]) -> Iterator[Work]:
         ending = ".html" if case.format == "html" else ".txt"
         source, target = (self._folder / f"{each}{ending}" for each in ("in", "out"))
         write_lines(source, case.lines)
@@ -71,15 +75,20 @@ class Interfaces(ExitStack):
         yield partial(self.command, "translate", *options, "-i", source, "-o", target)
         text = "\n".join(case.lines)
         yield partial(self.post, self._url(case.options), q=text, format=case.format)
+        # A job reads no documents, and builds its own datastores.
+        fits_a_job = case.format == "text" and "datastore" not in dict(case.options)
+        yield self._job(case, references) if fits_a_job else None
 
-    def adding(self, pairs: Sequence[Pair], datastore: Path) -> Iterator[Callable[[], object]]:
+    def adding(self, pairs: Sequence[Pair], datastore: Path) -> Iterator[Work]:
         """Each interface adds its own half of the pairs, or the second would find them stored."""
+        yield None
         rows = (json.dumps(self._by_language(each)) for each in pairs[::2])
         write_lines(file := self._folder / "edits.jsonl", rows)
         yield partial(self.command, "datastore", "add", datastore, "--data", file)
         sources, targets = zip(*pairs[1::2], strict=True)
         url = self._url((("datastore", datastore),))
         yield partial(self.post, url, "suggest", q=sources, s=targets)
+        yield None
 
     def command(self, *arguments: object) -> None:
         command = [sys.executable, "-m", "adaptmt", *map(str, arguments)]
@@ -89,6 +98,16 @@ class Interfaces(ExitStack):
         body = {"source": self._system["src"], "target": self._system["tgt"], **parameters}
         headers = {"Content-Type": "application/json"}
         urlopen(Request(f"{url}/{path}", json.dumps(body).encode(), headers)).close()
+
+    def _job(self, case: Case, references: Sequence[str]) -> Work:
+        """Return a job that scores the model as it is, with the lines as its test set."""
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        write_lines(folder / f"data/domain/test.{self._system['src']}", case.lines)
+        write_lines(folder / f"data/domain/test.{self._system['tgt']}", references)
+        keys = {**self._system, **dict(case.options), "methods": ["base"]}
+        keys |= {"data": folder / "data", "output": folder / "output"}
+        write_lines(file := folder / "job.yaml", [json.dumps(keys, default=str)])
+        return partial(self.command, "run", file)
 
     def _by_language(self, pair: Pair) -> dict[str, str]:
         return dict(zip((self._system["src"], self._system["tgt"]), pair, strict=True))
@@ -123,15 +142,16 @@ def measure(domain: Path, datastore: Path, lines: int = 200) -> Table:
         store.export(copy := Path(folder, "store"))
         terms = ({store.src: longest_word(x), store.tgt: longest_word(y)} for x, y in pairs)
         write_lines(glossary := Path(folder, "terms.jsonl"), map(json.dumps, terms))
-        few, many = (cases(each, glossary, copy) for each in (pairs[:FEW_LINES], pairs))
-        for name in few:
-            works = (x for size in (few, many) for x in interfaces.translating(size[name]))
-            rows.append([name, *(number(seconds(each)) for each in works)])
+        for name in cases(pairs, glossary, copy):
+            rows.append([name])
+            for some in (pairs[:FEW_LINES], pairs):
+                case, references = cases(some, glossary, copy)[name], [y for _, y in some]
+                rows[-1] += map(seconds, interfaces.translating(case, references))
         edits = list(data.test)
         rows.append(["adding that many pairs"])
         for some in (edits[: 2 * FEW_LINES], edits[-2 * lines :]):
-            rows[-1] += [None, *(number(seconds(each)) for each in interfaces.adding(some, copy))]
-    names = "Python", "command", "server"
+            rows[-1] += map(seconds, interfaces.adding(some, copy))
+    names = "Python", "command", "server", "job"
     return table(["Seconds", *(f"{x}, {n} lines" for n in (FEW_LINES, lines) for x in names)], rows)
 
 
